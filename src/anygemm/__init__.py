@@ -1,0 +1,1 @@
+"""Fast, reproducible matrix multiplication on any GPU and on the CPU."""

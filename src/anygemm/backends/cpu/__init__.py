@@ -1,0 +1,1 @@
+"""The host: NumPy's BLAS for `fast`, generated vector code for `exact`."""
