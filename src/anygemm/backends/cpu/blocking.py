@@ -1,0 +1,174 @@
+"""Cuts a product into blocks that suit the caches and the cores. No choice here changes a bit."""
+
+import functools
+from typing import NamedTuple
+
+from anygemm.backends.cpu.targets import Tile
+
+WORKSPACE = 2 << 20
+"""Bytes of scratch memory for each thread at work, whatever the product."""
+
+# Work is counted in multiply-adds of a full tile; a core does some 2^35 of them in a second.
+THREAD_WORK = 1 << 23  # less than this does not repay waking a thread
+CALL_WORK = 1 << 29  # the most between two returns to Python, so that Ctrl-C is prompt
+
+BLOCK_M = 240  # with BLOCK_K, 240 KiB of a: half of a small L2
+BLOCK_K = 256  # a panel of b then takes half of L1
+BLOCK_N = 1024
+FEW_ROWS = 16  # up to here, fetching b costs more than the arithmetic
+STRIP = 64
+STREAM = 8
+GEMV_K = 8192
+GEMV_N = 512
+
+_LINE = 64
+
+
+class Access(NamedTuple):
+    """What blocking needs to know of an operand's place in memory."""
+
+    row_major: bool  # its columns are closer together than its rows
+    direct: bool  # float32, and contiguous along the axis that the kernel reads it by
+
+
+class Layout(NamedTuple):
+    """The kernel's loops and scratch memory. Pitches and offsets are in bytes."""
+
+    block_m: int
+    block_n: int
+    block_k: int
+    blocks_down: int
+    blocks_across: int
+    strip: int  # columns of b packed at a time
+    sweep: int  # rows of b packed in one pass across a strip
+    a_pitch: int  # between packed rows; 0 to read the operand where it lies
+    b_pitch: int
+    sums_pitch: int
+    a_offset: int
+    b_offset: int
+    c_offset: int
+    bias_offset: int
+    sums_offset: int
+
+
+class Schedule(NamedTuple):
+    """A layout, and how its blocks are dealt out in calls of the kernel."""
+
+    layout: Layout
+    blocks: int
+    threads: int
+    call_blocks: int
+    call_k: int  # less than K only if call_blocks is 1
+
+
+def prefers_transposed(m: int, n: int, tile: Tile) -> bool:
+    """Whether out.T = b.T @ a.T wastes far less of the vectors, which run along a row."""
+    return n < m and 2 * n * _round_up(m, tile.cols) <= m * _round_up(n, tile.cols)
+
+
+@functools.lru_cache(maxsize=1024)
+def schedule(
+    batch: int, m: int, k: int, n: int, a: Access, b: Access, lanes: bool, tile: Tile, cores: int
+) -> Schedule:
+    """How to run `batch` products of m x k by k x n. With `lanes`, m is 1."""
+    threads = max(1, min(cores, batch * _work(m, k, n, tile) // THREAD_WORK))
+    if lanes:
+        layout = _gemv_layout(k, n, a, b, tile, threads)
+    else:
+        layout = _matmul_layout(batch, m, k, n, a, b, tile, threads)
+    blocks = batch * layout.blocks_down * layout.blocks_across
+
+    work = _work(layout.block_m, k, layout.block_n, tile)
+    if work > CALL_WORK:
+        call_k = _round_up(max(1, k * CALL_WORK // work), layout.block_k)
+        return Schedule(layout, blocks, min(threads, blocks), 1, call_k)
+    # Several calls a thread even out cores of unequal speed.
+    share = blocks if threads == 1 else _ceil(blocks, 4 * threads)
+    return Schedule(layout, blocks, min(threads, blocks), min(share, CALL_WORK // work), max(k, 1))
+
+
+def _work(m: int, k: int, n: int, tile: Tile) -> int:
+    """Arithmetic, and a rough price for fetching b, for the epilogue and for finding the block."""
+    return (m + 8) * (k + 16) * _round_up(n, tile.cols) + 1024
+
+
+def _matmul_layout(
+    batch: int, m: int, k: int, n: int, a: Access, b: Access, tile: Tile, threads: int
+) -> Layout:
+    few_rows = m <= FEW_ROWS
+    most_n = 4 * BLOCK_N if few_rows else BLOCK_N
+    block_m, block_n = _blocks(batch, m, n, BLOCK_M, most_n, tile.rows, tile.cols, threads)
+    in_l1 = k * n <= 16 * BLOCK_K
+
+    if few_rows and b.row_major:
+        # Shallow slabs read b as a few long streams, which the hardware prefetches.
+        block_k = max(STREAM, min(BLOCK_K, 16 * BLOCK_K // block_n))
+        strip = 4 * STRIP
+    elif few_rows:
+        block_k, strip = 4 * BLOCK_K, tile.cols
+    else:
+        block_k, strip = BLOCK_K, STRIP
+    pack_a = not (a.direct and (few_rows or in_l1 or n <= 2 * tile.cols))
+    pack_b = not (b.direct and (few_rows or in_l1))
+
+    # An extra cache line keeps rows a power of two apart from sharing a cache set.
+    a_pitch, sums_pitch = 4 * block_k + _LINE, 4 * block_n + _LINE
+    return Layout(
+        *(block_m, block_n, block_k, _ceil(m, block_m), _ceil(n, block_n)),
+        *(strip, 16 if b.row_major else block_k),
+        *(a_pitch * pack_a, 4 * tile.cols * pack_b, sums_pitch),
+        *_offsets(block_m * a_pitch, 4 * block_k * strip, 4 * block_n, block_m * sums_pitch),
+    )
+
+
+def _gemv_layout(k: int, n: int, a: Access, b: Access, tile: Tile, threads: int) -> Layout:
+    _, block_n = _blocks(1, 1, n, 1, GEMV_N, 1, 4 * tile.gemv_rows, threads)
+    if b.row_major:
+        # The matrix is column-major: long runs down a few of its columns at a time.
+        block_k, strip = 32, block_n
+    else:
+        block_k = GEMV_K if b.direct else 4 * BLOCK_K
+        strip = 16 * tile.gemv_rows if k <= BLOCK_K else tile.gemv_rows
+    b_pitch = 0 if b.direct else 4 * block_k + _LINE
+    return Layout(
+        *(1, block_n, block_k, 1, _ceil(n, block_n), strip, block_k),
+        *(0 if a.direct else 4 * block_k, b_pitch, 0),
+        *_offsets(4 * block_k, strip * max(b_pitch, 128), 4 * block_n, 128 * block_n),
+    )
+
+
+def _blocks(
+    batch: int, m: int, n: int, most_m: int, most_n: int, unit_m: int, unit_n: int, threads: int
+) -> tuple[int, int]:
+    """The largest equal blocks that give every thread a fair share."""
+    down, across = _ceil(m, most_m), _ceil(n, most_n)
+    while True:
+        block_m = _round_up(_ceil(m, down), unit_m)
+        block_n = _round_up(_ceil(n, across), unit_n)
+        count = batch * _ceil(m, block_m) * _ceil(n, block_n)
+        if count % threads == 0 or count >= 4 * threads:
+            break
+        if block_n > unit_n and (block_n >= block_m or block_m == unit_m):
+            across += 1
+        elif block_m > unit_m:
+            down += 1
+        else:
+            break
+    return min(block_m, m), block_n
+
+
+def _offsets(a: int, b: int, row: int, sums: int) -> list[int]:
+    """Where packed a and b, a row each of c and bias, and the sums begin, given their sizes."""
+    offsets = [0]
+    for size in (a, b, row, row, sums):
+        offsets.append(offsets[-1] + _round_up(size, _LINE))
+    assert offsets[-1] <= WORKSPACE
+    return offsets[:-1]
+
+
+def _ceil(x: int, y: int) -> int:
+    return -(-x // y)
+
+
+def _round_up(x: int, unit: int) -> int:
+    return _ceil(x, unit) * unit

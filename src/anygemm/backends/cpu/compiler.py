@@ -1,0 +1,100 @@
+"""Turns the kernel templates into machine code, and refuses code that fuses."""
+
+import ctypes
+import os
+import re
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import jinja2
+import llvmlite.binding as llvm
+
+from anygemm.backends.cpu.job import DTYPES, Job
+from anygemm.backends.cpu.targets import Target
+from anygemm.errors import DeviceError
+
+# (job, scratch, first block, last block, start of k, stop of k): see kernels/exact.ll.
+Kernel = Callable[[bytes, int, int, int, int, int], None]
+
+_SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, *[ctypes.c_int64] * 4)
+_FUSED = re.compile(
+    r"""^\s+( v4?fc?n?m(?:add|sub)\w*                # x86
+            | b?fc?n?m(?:add|sub|la|ls|ad|sb)\w*     # Arm, with NEON and SVE
+            | (?:callq?|jmpq?|movabsq|bl?)\s+\$?_?fmaf?  # the C library's, where there is none
+            )\b""",
+    re.MULTILINE | re.VERBOSE,
+)
+
+# Each kernel is kept with the engine that owns its memory.
+_compiled: dict[Target, tuple[Kernel, Any]] = {}
+_lock = threading.Lock()
+if hasattr(os, "register_at_fork"):
+    # A fork waits for a compilation, or the child would inherit locks that nobody will release.
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
+
+def kernel(target: Target) -> Kernel:
+    """The kernel for a target that this process can run, compiled on first use."""
+    if target not in _compiled:
+        with _lock:
+            if target not in _compiled:
+                engine = llvm.create_mcjit_compiler(*build(source(target), target))
+                engine.finalize_object()
+                _compiled[target] = _SIGNATURE(engine.get_function_address("anygemm_exact")), engine
+    return _compiled[target][0]
+
+
+def source(target: Target) -> str:
+    """The LLVM IR of every kernel. Shapes, strides and types are all run-time values."""
+    tile = target.tile
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("anygemm.backends.cpu", "kernels"),
+        undefined=jinja2.StrictUndefined,
+        extensions=["jinja2.ext.do"],
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(
+        arm=target.arm,
+        converts_float16=target.converts_float16,
+        width=tile.width,
+        tile_rows=tile.rows,
+        tile_vectors=tile.vectors,
+        gemv_rows=tile.gemv_rows,
+        floats=f"<{tile.width} x float>",
+        words=f"<{tile.width} x i32>",
+        mask=f"<{tile.width} x i1>",
+        dtypes={dtype.name: dtype.itemsize for dtype in DTYPES},
+        job_fields=Job._fields,
+    )
+    return environment.get_template("exact.ll").render()
+
+
+def build(ir: str, target: Target) -> tuple[Any, Any]:
+    """The optimised module and LLVM's machine for it, once its assembly has been checked."""
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    llvm.initialize_native_asmparser()
+    machine = llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=target.features, opt=2, jit=True
+    )
+    module = llvm.parse_assembly(ir, llvm.create_context())
+    module.triple, module.data_layout = target.triple, str(machine.target_data)
+    module.verify()
+
+    # The templates do their own vectorising.
+    options = llvm.create_pipeline_tuning_options(speed_level=1)
+    options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
+    passes = llvm.create_pass_builder(machine, options)
+    passes.getModulePassManager().run(module, passes)
+
+    # Generating code rewrites a module, so the check works on a copy of what will run.
+    if fused := _FUSED.search(machine.emit_assembly(module.clone())):
+        raise DeviceError(
+            f"LLVM put a fused multiply-add ({' '.join(fused[1].split())}) in the exact kernel for "
+            f"{target.cpu}, which would change the bits; please report it with llvmlite's version"
+        )
+    return module, machine
