@@ -13,14 +13,12 @@ THREAD_WORK = 1 << 23  # less than this does not repay waking a thread
 CALL_WORK = 1 << 29  # the most between two returns to Python, so that Ctrl-C is prompt
 
 BLOCK_M = 240  # with BLOCK_K, 240 KiB of a: half of a small L2
-BLOCK_K = 256  # a panel of b then takes half of L1
+BLOCK_K = 256  # a panel of b then takes half of L1, or less
 BLOCK_N = 1024
-FEW_ROWS = 16  # up to here, fetching b costs more than the arithmetic
-STRIP = 64
-STREAM = 8
-GEMV_K = 8192
-GEMV_N = 512
+GEMV_K = 8192  # the vector's share of a slab stays in L1 or close to it
 
+_L1 = 4096  # floats that may be counted on to stay there
+_STREAMS = 8  # rows that the hardware prefetches well at the same time
 _LINE = 64
 
 
@@ -95,41 +93,44 @@ def _work(m: int, k: int, n: int, tile: Tile) -> int:
 def _matmul_layout(
     batch: int, m: int, k: int, n: int, a: Access, b: Access, tile: Tile, threads: int
 ) -> Layout:
-    few_rows = m <= FEW_ROWS
-    most_n = 4 * BLOCK_N if few_rows else BLOCK_N
+    streaming = m <= 8 and b.row_major
+    most_n = 4 * BLOCK_N if streaming else BLOCK_N
     block_m, block_n = _blocks(batch, m, n, BLOCK_M, most_n, tile.rows, tile.cols, threads)
-    in_l1 = k * n <= 16 * BLOCK_K
 
-    if few_rows and b.row_major:
-        # Shallow slabs read b as a few long streams, which the hardware prefetches.
-        block_k = max(STREAM, min(BLOCK_K, 16 * BLOCK_K // block_n))
-        strip = 4 * STRIP
-    elif few_rows:
+    # The fewer the rows, the more it matters that b is fetched in the order that it is stored.
+    if streaming:
+        block_k, strip = max(_STREAMS, min(BLOCK_K, _L1 // block_n)), 256
+    elif m <= 64 and b.row_major:
+        block_k, strip = min(BLOCK_K, 64 * BLOCK_N // block_n), block_n
+    elif m <= 16:
         block_k, strip = 4 * BLOCK_K, tile.cols
     else:
-        block_k, strip = BLOCK_K, STRIP
-    pack_a = not (a.direct and (few_rows or in_l1 or n <= 2 * tile.cols))
-    pack_b = not (b.direct and (few_rows or in_l1))
+        block_k, strip = BLOCK_K, 64
+    # Packing pays only for what is used again, and would otherwise have left the cache by then.
+    small = k * n <= _L1
+    pack_a = not (a.direct and (small or m <= 8 or n <= 2 * tile.cols))
+    pack_b = not (b.direct and (small or streaming))
 
     # An extra cache line keeps rows a power of two apart from sharing a cache set.
     a_pitch, sums_pitch = 4 * block_k + _LINE, 4 * block_n + _LINE
     return Layout(
         *(block_m, block_n, block_k, _ceil(m, block_m), _ceil(n, block_n)),
-        *(strip, 16 if b.row_major else block_k),
+        *(strip, _STREAMS if b.row_major else block_k),
         *(a_pitch * pack_a, 4 * tile.cols * pack_b, sums_pitch),
         *_offsets(block_m * a_pitch, 4 * block_k * strip, 4 * block_n, block_m * sums_pitch),
     )
 
 
 def _gemv_layout(k: int, n: int, a: Access, b: Access, tile: Tile, threads: int) -> Layout:
-    _, block_n = _blocks(1, 1, n, 1, GEMV_N, 1, 4 * tile.gemv_rows, threads)
+    _, block_n = _blocks(1, 1, n, 1, BLOCK_N, 1, 4 * tile.gemv_rows, threads)
     if b.row_major:
         # The matrix is column-major: long runs down a few of its columns at a time.
-        block_k, strip = 32, block_n
+        block_k, strip, pitch = 32, block_n, 128
     else:
         block_k = GEMV_K if b.direct else 4 * BLOCK_K
         strip = 16 * tile.gemv_rows if k <= BLOCK_K else tile.gemv_rows
-    b_pitch = 0 if b.direct else 4 * block_k + _LINE
+        pitch = 4 * block_k + _LINE
+    b_pitch = 0 if b.direct else pitch
     return Layout(
         *(1, block_n, block_k, 1, _ceil(n, block_n), strip, block_k),
         *(0 if a.direct else 4 * block_k, b_pitch, 0),

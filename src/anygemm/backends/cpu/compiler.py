@@ -77,7 +77,6 @@ def build(ir: str, target: Target) -> tuple[Any, Any]:
     """The optimised module and LLVM's machine for it, once its assembly has been checked."""
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    llvm.initialize_native_asmparser()
     machine = llvm.Target.from_triple(target.triple).create_target_machine(
         cpu=target.cpu, features=target.features, opt=2, jit=True
     )

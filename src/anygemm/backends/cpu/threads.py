@@ -32,6 +32,12 @@ def share(work: Callable[[int], Iterator[None]], pieces: int, threads: int) -> N
     `work` yields wherever it may be abandoned. After an exception in any thread, Ctrl-C included,
     the others stop at their next yield. Nothing is still running when this returns or raises.
     """
+    if threads == 1:
+        for piece in range(pieces):
+            for _ in work(piece):
+                pass
+        return
+
     queue, lock = iter(range(pieces)), threading.Lock()
     failed = False
 

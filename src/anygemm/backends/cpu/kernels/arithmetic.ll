@@ -12,8 +12,8 @@
 {% if arm %}
 ; Round to nearest, flush to zero (FPCR.FZ), no traps, IEEE float16. Returns what was there.
 define internal [2 x i64] @set_flags() alwaysinline #0 {
-  %control = call i64 asm sideeffect "mrs $0, fpcr", "=r"()
-  %status = call i64 asm sideeffect "mrs $0, fpsr", "=r"()
+  %control = call i64 @llvm.aarch64.get.fpcr()
+  %status = call i64 @llvm.aarch64.get.fpsr()
   call void @restore_flags([2 x i64] [i64 u0x1000000, i64 0])
   %half = insertvalue [2 x i64] poison, i64 %control, 0
   %saved = insertvalue [2 x i64] %half, i64 %status, 1
@@ -23,8 +23,8 @@ define internal [2 x i64] @set_flags() alwaysinline #0 {
 define internal void @restore_flags([2 x i64] %saved) alwaysinline #0 {
   %control = extractvalue [2 x i64] %saved, 0
   %status = extractvalue [2 x i64] %saved, 1
-  call void asm sideeffect "msr fpcr, $0", "r,~{memory}"(i64 %control)
-  call void asm sideeffect "msr fpsr, $0", "r,~{memory}"(i64 %status)
+  call void @llvm.aarch64.set.fpcr(i64 %control)
+  call void @llvm.aarch64.set.fpsr(i64 %status)
   ret void
 }
 
@@ -99,10 +99,10 @@ define internal void @{{ name }}{{ ".careful" if careful else "" }}({{ parameter
     {% endif %}
   {% endfor %}{% endfor %}
   {% if careful %}
-  call void asm sideeffect "msr fpsr, xzr", ""()
+  call void @llvm.aarch64.set.fpsr(i64 0)
   {% elif arm %}
-  %status = call i64 asm sideeffect "mrs $0, fpsr", "=r"()
-  %underflow = and i64 %status, 8
+  %status = call i64 @llvm.aarch64.get.fpsr()
+  %underflow = and i64 %status, 8  ; FPSR.UFC
     {% call when("flushed", "icmp ne i64 %underflow, 0") %}
     call void @{{ name }}.careful({{ parameters }})
     ret void
