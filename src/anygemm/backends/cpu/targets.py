@@ -27,7 +27,7 @@ class Tile:
 SSE2 = Tile("SSE2", width=4, rows=4, vectors=2, gemv_rows=1)
 AVX = Tile("AVX", width=8, rows=6, vectors=2, gemv_rows=3)
 AVX512 = Tile("AVX-512", width=16, rows=8, vectors=2, gemv_rows=4)
-NEON = Tile("NEON", width=4, rows=5, vectors=4, gemv_rows=2)
+NEON = Tile("NEON", width=4, rows=4, vectors=4, gemv_rows=2)
 
 
 @dataclass(frozen=True)
