@@ -1,1 +1,27 @@
-"""Fast, reproducible matrix multiplication on any GPU and on the CPU."""
+"""Fast, reproducible matrix multiplication on any GPU and on the CPU.
+
+The names in `__all__` are the whole public interface. The submodules are private.
+"""
+
+from .api import asarray, devices, digest, explain, gemv, matmul, pack, random
+from .array import Array, Packed
+from .device import Device
+from .errors import DeviceError, OutOfMemoryError
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Array",
+    "Device",
+    "DeviceError",
+    "OutOfMemoryError",
+    "Packed",
+    "asarray",
+    "devices",
+    "digest",
+    "explain",
+    "gemv",
+    "matmul",
+    "pack",
+    "random",
+]

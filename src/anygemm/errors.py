@@ -1,5 +1,14 @@
 """The exceptions that anygemm adds to ValueError and TypeError."""
 
+from .layout import Layout
+
+
+def too_large(layout: Layout, reason: str) -> "OutOfMemoryError":
+    return OutOfMemoryError(
+        f"a {layout.dtype} array of shape {layout.shape} takes {layout.footprint():,} bytes, "
+        f"but {reason}"
+    )
+
 
 class DeviceError(RuntimeError):
     """A device is missing, was lost, or cannot do what was asked."""

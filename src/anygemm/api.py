@@ -1,0 +1,162 @@
+"""The public functions. Each checks its arguments and hands over."""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from . import arguments, discovery, dispatch, dtypes, operands, reference
+from .array import Array, Packed, parse_shape, wrap
+from .backend import Backend
+from .device import Device
+from .discovery import Needs
+from .operands import Operand
+
+
+def matmul(
+    a: Any,
+    b: Any,
+    /,
+    *,
+    c: Any = None,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    bias: Any = None,
+    activation: str | None = None,
+    mode: str | None = None,
+    out_dtype: DTypeLike | None = None,
+    out: Any = None,
+    device: str | Device | None = None,
+) -> Any:
+    """Return `activation(alpha * (a @ b) + beta * c + bias)`, with the shapes of `numpy.matmul`.
+
+    NumPy operands give a NumPy array. If a or b is an `Array` or another library's tensor, the
+    result is an `Array`, and the call does not wait for it.
+
+    Args:
+        a, b: float32, float16, bfloat16 or float64. b may be a `Packed`.
+        c: Broadcasts to the result. It is not read if beta is 0.
+        bias: One value for each column of the result.
+        activation: "relu", "relu6", "gelu", "gelu_tanh" or "silu".
+        mode: "fast". By default, the mode of a `Packed` b, else "fast".
+        out_dtype: By default out's type, else the wider of a's and b's.
+        out: Receives the result and is returned. It may be strided, and may overlap an input.
+        device: By default the operands' device, then ANYGEMM_DEVICE, then the best for the job.
+    """
+    result = dispatch.product(
+        a, b, c=c, alpha=alpha, beta=beta, bias=bias, activation=activation,
+        mode=mode, out_dtype=out_dtype, out=out, device=device,
+    )  # fmt: skip
+    return wrap(result)
+
+
+def gemv(
+    a: Any,
+    x: Any,
+    /,
+    *,
+    c: Any = None,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    bias: Any = None,
+    activation: str | None = None,
+    mode: str | None = None,
+    out_dtype: DTypeLike | None = None,
+    out: Any = None,
+    device: str | Device | None = None,
+) -> Any:
+    """A matrix times a vector, with `matmul`'s keywords. bias has one value for each output."""
+    result = dispatch.product(
+        a, x, c=c, alpha=alpha, beta=beta, bias=bias, activation=activation,
+        mode=mode, out_dtype=out_dtype, out=out, device=device, gemv=True,
+    )  # fmt: skip
+    return wrap(result)
+
+
+def explain(
+    a: Any,
+    b: Any,
+    /,
+    *,
+    c: Any = None,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    bias: Any = None,
+    activation: str | None = None,
+    mode: str | None = None,
+    out_dtype: DTypeLike | None = None,
+    out: Any = None,
+    device: str | Device | None = None,
+) -> str:
+    """Say what `matmul` would do with these arguments, and run nothing. The text may change."""
+    return dispatch.explain(
+        a, b, c=c, alpha=alpha, beta=beta, bias=bias, activation=activation,
+        mode=mode, out_dtype=out_dtype, out=out, device=device,
+    )  # fmt: skip
+
+
+def asarray(x: Any, *, dtype: DTypeLike | None = None, device: str | Device | None = None) -> Array:
+    """Put x on a device, or move it there, as `dtype` if that is given. Copies only if it must."""
+    wanted = None if dtype is None else dtypes.parse(dtype, "dtype")
+    operand = _unpacked(operands.take(x, "x", cast=wanted), "x")
+    tensor = operand.tensor
+    wanted = wanted or tensor.layout.dtype
+    backend = _destination(operand, wanted, device)
+    if wanted not in tensor.backend.dtypes:
+        tensor = tensor.to(backend)
+    if wanted != tensor.layout.dtype:
+        tensor = tensor.copy(wanted)
+    tensor = tensor.to(backend)
+    return x if isinstance(x, Array) and tensor is x._tensor else Array._of(tensor)
+
+
+def pack(b: Any, *, mode: str = "fast", device: str | Device | None = None) -> Packed:
+    """Take a snapshot of a K x N weight, laid out once for the device's fastest kernels."""
+    operand = _unpacked(operands.take(b, "b"), "b")
+    layout = operand.tensor.layout
+    arguments.check_mode(mode, (layout.dtype,))
+    if len(layout.shape) != 2:
+        raise ValueError(f"pack takes one K x N matrix, but b is {layout.shape}")
+    backend = _destination(operand, layout.dtype, device)
+    packed = Packed._of(backend.pack(operand.tensor.to(backend), mode))
+    packed._mode = mode
+    return packed
+
+
+def random(shape: int | tuple[int, ...], seed: int, *, device: str | Device | None = None) -> Array:
+    """Uniform float32 in [-1, 1), made on the device. A seed gives the same bits on all of them."""
+    sizes = parse_shape(shape)
+    if any(size < 0 for size in sizes):
+        raise ValueError(f"the shape {sizes} has a negative size")
+    if not isinstance(seed, int | np.integer):
+        raise TypeError(f"seed must be an integer, not {type(seed).__name__}")
+    if not 0 <= seed < 2**32:
+        raise ValueError(f"seed must be from 0 to 2**32 - 1, not {seed}")
+    backend = discovery.choose(device, None, Needs(("float32",), 4 * math.prod(sizes)))
+    return Array._of(backend.random(sizes, operator.index(seed)))
+
+
+def digest(x: Any) -> str:
+    """The SHA-256, in hex, of x's elements as stored: row-major and little-endian."""
+    tensor = _unpacked(operands.take(x, "x"), "x").tensor
+    return reference.digest(tensor.backend.download(tensor))
+
+
+def devices() -> list[Device]:
+    """Every device that was found: GPUs first, the CPU last."""
+    return [Device(backend) for backend in discovery.backends()]
+
+
+def _unpacked(operand: Operand, role: str) -> Operand:
+    if operand.packed_for:
+        raise TypeError(f"{role} is an ag.Packed, which can only be matmul's b")
+    return operand
+
+
+def _destination(operand: Operand, dtype: str, device: str | Device | None) -> Backend:
+    """The device for an array that is to stay on it."""
+    size = operand.tensor.layout.compact()._replace(dtype=dtype).footprint()
+    home = operand.tensor.backend if operand.placed else None
+    return discovery.choose(device, home, Needs((dtype,), size))

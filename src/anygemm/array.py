@@ -1,0 +1,178 @@
+"""The public holders of data on a device: Array and Packed."""
+
+import math
+import operator
+from typing import Any, NoReturn, Self
+
+import numpy as np
+
+from . import dispatch, dlpack, dtypes
+from .backend import Tensor
+from .device import Device
+from .discovery import HOST
+from .layout import Layout, Shape
+from .operands import Resident
+
+
+def wrap(result: Any) -> Any:
+    """What `dispatch.product` returned, as the user sees it."""
+    return Array._of(result) if type(result) is Tensor else result
+
+
+class _OnDevice(Resident):
+    __slots__ = ()
+
+    def __init__(self, *_: object, **__: object) -> None:
+        raise TypeError("make an Array with ag.asarray and a Packed with ag.pack")
+
+    @classmethod
+    def _of(cls, tensor: Tensor) -> Self:
+        self = object.__new__(cls)
+        self._tensor = tensor
+        return self
+
+    @property
+    def shape(self) -> Shape:
+        return self._tensor.layout.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return dtypes.NUMPY[self._tensor.layout.dtype]
+
+    @property
+    def device(self) -> Device:
+        return Device(self._tensor.backend)
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return wrap(dispatch.product(other, self))
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
+        (out, *_) = keywords.pop("out", (None,))
+        if ufunc is not np.matmul or method != "__call__" or keywords:
+            self._refuse(f"np.{ufunc.__name__}" + "".join(f" with {key}=" for key in keywords))
+        return wrap(dispatch.product(*inputs, out=out))
+
+    def __array_function__(self, function: Any, *_: object) -> NoReturn:
+        self._refuse(f"np.{function.__name__}")
+
+    def __reduce__(self) -> NoReturn:
+        self._refuse("pickle or copy")
+
+    def _refuse(self, what: str) -> NoReturn:
+        raise NotImplementedError
+
+
+class Array(_OnDevice):
+    """An array on a device. Products of Arrays stay there, and do not wait for the result."""
+
+    __module__ = "anygemm"
+    __slots__ = ()
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def T(self) -> "Array":
+        """A view with the axes reversed."""
+        return self._view(self._tensor.layout.permute(range(self.ndim)[::-1]))
+
+    @property
+    def mT(self) -> "Array":
+        """A view with the last two axes swapped."""
+        if self.ndim < 2:
+            raise ValueError(f"mT needs two or more axes, but the shape is {self.shape}")
+        return self._view(self._tensor.layout.permute([*range(self.ndim - 2), -1, -2]))
+
+    def __getitem__(self, key: Any) -> "Array":
+        return self._view(self._tensor.layout.select(key))
+
+    def reshape(self, *shape: Any) -> "Array":
+        """The same elements in another shape, of which one size may be -1. A view if it can be."""
+        wanted = parse_shape(shape[0] if len(shape) == 1 else shape)
+        size, known = self._tensor.layout.size, -math.prod(wanted)
+        sizes = wanted
+        if wanted.count(-1) == 1 and known > 0:
+            sizes = tuple(size // known if side == -1 else side for side in wanted)
+        if math.prod(sizes) != size or any(side < 0 for side in sizes):
+            raise ValueError(f"cannot reshape an array of shape {self.shape} to {wanted}")
+        if (layout := self._tensor.layout.reshape(sizes)) is not None:
+            return self._view(layout)
+        return Array._of(self._tensor.copy()).reshape(sizes)
+
+    def numpy(self) -> np.ndarray:
+        """The values on the host, after waiting for them. On the CPU this is a view."""
+        return self._tensor.backend.download(self._tensor)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if self._tensor.backend is HOST:
+            return np.array(self.numpy(), dtype, copy=copy)
+        if copy is False:
+            raise ValueError(f"an array on {self.device} cannot reach the host without a copy")
+        return np.asarray(self.numpy(), dtype)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        if self._tensor.backend is not HOST:
+            raise BufferError(f"{self.device} cannot share its memory; copy with .numpy()")
+        return dlpack.CPU, 0
+
+    def __dlpack__(self, **keywords: Any) -> Any:
+        self.__dlpack_device__()
+        return dlpack.from_numpy(self.numpy(), **keywords)
+
+    def __matmul__(self, other: Any) -> "Array":
+        return Array._of(dispatch.product(self, other))
+
+    def __repr__(self) -> str:
+        return f"anygemm.Array(shape={self.shape}, dtype={self.dtype}, device={self.device.id!r})"
+
+    def _view(self, layout: Layout) -> "Array":
+        return Array._of(self._tensor.view(layout))
+
+    def _refuse(self, what: str) -> NoReturn:
+        raise TypeError(
+            f"an ag.Array only multiplies, so {what} does not take it; "
+            "bring it to the host with .numpy()"
+        )
+
+    def _no_operator(self, *_: object) -> NoReturn:
+        self._refuse("this operator")
+
+    __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = _no_operator
+    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = _no_operator
+    __rpow__ = __neg__ = __pos__ = __abs__ = __bool__ = __float__ = __int__ = _no_operator
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __setitem__ = _no_operator
+    __hash__ = object.__hash__
+
+
+class Packed(_OnDevice):
+    """A K x N weight laid out for one device and mode by `ag.pack`, to be used as matmul's b."""
+
+    __module__ = "anygemm"
+    __slots__ = ("_mode",)
+
+    @property
+    def mode(self) -> str:
+        return str(self._mode)
+
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        self._refuse("NumPy")
+
+    def __repr__(self) -> str:
+        return (
+            f"anygemm.Packed(shape={self.shape}, dtype={self.dtype}, mode={self.mode!r}, "
+            f"device={self.device.id!r})"
+        )
+
+    def _refuse(self, what: str) -> NoReturn:
+        raise TypeError(
+            f"an ag.Packed can only be matmul's b, so {what} does not take it; "
+            "use the weight that it was made from"
+        )
+
+
+def parse_shape(shape: Any) -> Shape:
+    try:
+        return tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))
+    except TypeError:
+        raise TypeError(f"a shape is an integer or a tuple of them, not {shape!r}") from None

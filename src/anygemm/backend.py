@@ -1,0 +1,120 @@
+"""What the library asks of a kind of device, and the handle to data that lives on one."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .layout import Layout, Shape
+from .problem import Problem
+
+
+class Tensor(NamedTuple):
+    """A view of a buffer. Only its back end knows what the buffer is."""
+
+    backend: "Backend"
+    buffer: Any
+    layout: Layout
+
+    def view(self, layout: Layout) -> "Tensor":
+        return Tensor(self.backend, self.buffer, layout)
+
+    def to(self, backend: "Backend") -> "Tensor":
+        return self if backend is self.backend else backend.upload(self.backend.download(self))
+
+    def copy(self, dtype: str | None = None) -> "Tensor":
+        """A new row-major tensor with the same values."""
+        target = self.backend.empty(Layout.dense(dtype or self.layout.dtype, self.layout.shape))
+        self.backend.copy(self, target)
+        return target
+
+
+class Backend(ABC):
+    """One device. Making a Backend is cheap: the device is opened at its first use.
+
+    Every method is safe to call from several threads. Work runs in the order of the calls, and
+    only `download` and `synchronize` have to wait for it.
+    """
+
+    #: As users name it: "cpu", "webgpu:0".
+    id: str
+    name: str
+    #: The interface and its version, for bug reports.
+    driver: str
+    dtypes: tuple[str, ...]
+    #: Real parallel hardware with memory of its own, as opposed to the host or an emulator.
+    accelerated: bool
+    #: The most bytes that one array can take.
+    largest_array: int
+
+    @abstractmethod
+    def empty(self, layout: Layout) -> Tensor:
+        """New memory for a layout that starts at offset 0."""
+
+    @abstractmethod
+    def upload(self, array: np.ndarray) -> Tensor:
+        """A host array on this device, laid out as `arrival` says."""
+
+    @abstractmethod
+    def arrival(self, layout: Layout) -> Layout:
+        """The layout that a host array has once it is uploaded."""
+
+    @abstractmethod
+    def download(self, tensor: Tensor) -> np.ndarray:
+        """The values as a host array, which is a view if they are on the host already."""
+
+    @abstractmethod
+    def copy(self, source: Tensor, target: Tensor) -> None:
+        """Copy between tensors of one shape that do not overlap, rounding to the target's type."""
+
+    @abstractmethod
+    def overlaps(self, first: Tensor, second: Tensor) -> bool:
+        """Whether a kernel may not read one while it writes the other."""
+
+    def writable(self, tensor: Tensor) -> bool:
+        return True
+
+    @abstractmethod
+    def random(self, shape: Shape, seed: int) -> Tensor:
+        """The seeded float32 generator."""
+
+    @abstractmethod
+    def pack(self, weight: Tensor, mode: str) -> Tensor:
+        """A copy of a K x N weight, laid out for this device's fastest kernels."""
+
+    @abstractmethod
+    def run(self, problem: Problem, buffers: Mapping[str, Any]) -> None:
+        """Compute a Problem that has at least one output. `buffers` are keyed by role."""
+
+    @abstractmethod
+    def explain(self, problem: Problem) -> str:
+        """What `run` would do, for people. Compiles and runs nothing."""
+
+    @abstractmethod
+    def synchronize(self) -> None: ...
+
+    @abstractmethod
+    def memory_used(self) -> int: ...
+
+    @abstractmethod
+    def empty_cache(self) -> None: ...
+
+    def measure(
+        self, work: Callable[[], object], repeats: int, before: Callable[[], object] | None = None
+    ) -> list[float]:
+        """The seconds that each call of `work` takes the device; `before` is not counted.
+
+        This version reads the host's clock. Back ends with a device timer override it.
+        """
+        seconds = []
+        for _ in range(repeats):
+            if before:
+                before()
+            self.synchronize()
+            start = time.perf_counter()
+            work()
+            self.synchronize()
+            seconds.append(time.perf_counter() - start)
+        return seconds

@@ -1,0 +1,1 @@
+"""What the GPU back ends share: kernel families, the choice among them, and plans."""

@@ -1,0 +1,167 @@
+"""The part of a GPU back end that does not depend on the driver: from Problems to launches."""
+
+import threading
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ... import dtypes, host
+from ...backend import Backend, Tensor
+from ...errors import too_large
+from ...layout import Layout, Shape, round_up
+from ...problem import Problem, describe_copy
+from . import chooser, planner
+from .chooser import Profile
+from .configs import Limits
+from .plan import Launch, Plan
+from .planner import Choice
+
+
+class Program(NamedTuple):
+    """A Plan whose kernels are compiled and whose parameters are encoded."""
+
+    steps: tuple[Any, ...]
+    temporaries: tuple[tuple[str, int], ...]
+
+
+class Gpu(Backend):
+    """A subclass supplies memory, copies over the bus, and launches."""
+
+    dtypes: tuple[str, ...] = ("float16", "bfloat16", "float32")
+
+    def __init__(self, profile: Profile, limits: Limits) -> None:
+        self.profile = profile
+        self.limits = limits
+        self.lock = threading.RLock()
+        self._forced: Choice | None = None
+        self._product = lru_cache(4096)(lambda problem: self._build(self.plan(problem)))
+        self._copy = lru_cache(256)(lambda problem: self._build(planner.plan_copy(problem)))
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> Any:
+        """A buffer, which goes back to the pool when it is dropped."""
+
+    @abstractmethod
+    def write(self, buffer: Any, data: np.ndarray) -> None:
+        """Copy a contiguous array of bytes to the start of a buffer."""
+
+    @abstractmethod
+    def read(self, buffer: Any, start: int, data: np.ndarray) -> None:
+        """Fill a contiguous array of bytes from a buffer, after all earlier work."""
+
+    @abstractmethod
+    def prepare(self, launch: Launch) -> Any:
+        """Compile a launch's kernel if it is new, and encode its parameters."""
+
+    @abstractmethod
+    def launch(self, step: Any, buffers: Mapping[str, Any]) -> None:
+        """Queue what `prepare` returned."""
+
+    def empty(self, layout: Layout) -> Tensor:
+        strided = layout.form == "strided"
+        nbytes = layout.footprint() if strided else planner.panel_bytes(layout)
+        if nbytes > self.largest_array:
+            raise too_large(
+                layout,
+                f"one array on {self.id} holds at most {self.largest_array:,}; "
+                'cut it into parts, or pass device="cpu"',
+            )
+        with self.lock:
+            return Tensor(self, self.allocate(nbytes), layout)
+
+    def arrival(self, layout: Layout) -> Layout:
+        return layout.compact()
+
+    def upload(self, array: np.ndarray) -> Tensor:
+        layout = host.flatten(array)[1]
+        tensor = self.empty(self.arrival(layout))
+        if array.size:
+            ordered = host.distinct(array).transpose(layout.memory_order())
+            data = np.ascontiguousarray(ordered).reshape(-1).view(np.uint8)
+            with self.lock:
+                self.write(tensor.buffer, data)
+        return tensor
+
+    def download(self, tensor: Tensor) -> np.ndarray:
+        layout = tensor.layout
+        if layout.size and not layout.permute(layout.memory_order()).is_row_major():
+            return self.download(tensor.copy())
+        flat = np.empty(layout.size, dtypes.NUMPY[layout.dtype])
+        if layout.size:
+            with self.lock:
+                self.read(tensor.buffer, layout.offset * flat.itemsize, flat.view(np.uint8))
+        return host.view(flat, layout._replace(offset=0))
+
+    def copy(self, source: Tensor, target: Tensor) -> None:
+        if target.layout.size:
+            with self.lock:
+                program = self._copy(describe_copy(source.layout, target.layout))
+                self._execute(program, {"c": source.buffer, "out": target.buffer})
+
+    def random(self, shape: Shape, seed: int) -> Tensor:
+        tensor = self.empty(Layout.dense("float32", shape))
+        if size := tensor.layout.size:
+            self.run_plan(planner.plan_random(size, seed), {"out": tensor.buffer})
+        return tensor
+
+    def pack(self, weight: Tensor, mode: str) -> Tensor:
+        source = weight.layout
+        if self.profile.weight_form == "strided" or not source.size:
+            # Rows of whole vectors: the tiled kernel stores them with no transpose.
+            packed = self.empty(
+                Layout(source.dtype, source.shape, (round_up(source.shape[1], 8), 1))
+            )
+            self.copy(weight, packed)
+        else:
+            packed = self.empty(planner.panel_layout(source, self.profile.weight_form))
+            plan = Plan((planner.repack(source, packed.layout, ("c", "out")),))
+            self.run_plan(plan, {"c": weight.buffer, "out": packed.buffer})
+        return packed
+
+    def plan(self, problem: Problem) -> Plan:
+        return planner.plan_product(problem, self._choose)
+
+    def explain(self, problem: Problem) -> str:
+        return f"kernels chosen for: {self.profile.name}\n{self.plan(problem)}"
+
+    def run(self, problem: Problem, buffers: Mapping[str, Any]) -> None:
+        with self.lock:
+            self._execute(self._product(problem), buffers)
+
+    def run_plan(self, plan: Plan, buffers: Mapping[str, Any]) -> None:
+        with self.lock:
+            self._execute(self._build(plan), buffers)
+
+    @contextmanager
+    def force(self, choice: Choice) -> Iterator[None]:
+        """Use one kernel for every product, as tests and benchmarks do."""
+        if not choice.config.fits(self.limits):
+            raise ValueError(f"{choice.config} is beyond the limits of {self.id}")
+        with self.lock:
+            self._forced = choice
+            self._product.cache_clear()
+            try:
+                yield
+            finally:
+                self._forced = None
+                self._product.cache_clear()
+
+    def _choose(self, problem: Problem) -> Choice:
+        if self._forced is None:
+            return chooser.choose(problem, self.profile, self.limits)
+        if not self._forced.config.takes(problem):
+            raise ValueError(f"{self._forced.config} cannot compute {problem}")
+        return self._forced
+
+    def _build(self, plan: Plan) -> Program:
+        return Program(tuple(map(self.prepare, plan.launches)), plan.temporaries)
+
+    def _execute(self, program: Program, buffers: Mapping[str, Any]) -> None:
+        if program.temporaries:
+            buffers = {**buffers, **{name: self.allocate(n) for name, n in program.temporaries}}
+        for step in program.steps:
+            self.launch(step, buffers)

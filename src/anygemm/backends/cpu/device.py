@@ -1,0 +1,76 @@
+"""The host as a back end. A buffer is a flat NumPy array, and every call runs to its end."""
+
+import os
+import platform
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ... import dtypes, host, reference
+from ...backend import Backend, Tensor
+from ...errors import too_large
+from ...layout import Layout, Shape
+from ...problem import Problem
+from . import fast
+
+
+class Cpu(Backend):
+    id = "cpu"
+    name = f"{platform.machine()} CPU, {os.cpu_count()} threads"
+    driver = f"NumPy {np.__version__}"
+    dtypes = tuple(dtypes.NUMPY)
+    accelerated = False
+    largest_array = sys.maxsize
+
+    def empty(self, layout: Layout) -> Tensor:
+        try:
+            return Tensor(self, np.empty(layout.span()[1], dtypes.NUMPY[layout.dtype]), layout)
+        except (MemoryError, ValueError):
+            raise too_large(layout, "the host cannot allocate that") from None
+
+    def upload(self, array: np.ndarray) -> Tensor:
+        return Tensor(self, *host.flatten(array))
+
+    def arrival(self, layout: Layout) -> Layout:
+        return layout
+
+    def download(self, tensor: Tensor) -> np.ndarray:
+        return host.view(tensor.buffer, tensor.layout)
+
+    def copy(self, source: Tensor, target: Tensor) -> None:
+        with np.errstate(all="ignore"):
+            np.copyto(self.download(target), self.download(source), casting="unsafe")
+
+    def overlaps(self, first: Tensor, second: Tensor) -> bool:
+        return bool(np.may_share_memory(self.download(first), self.download(second)))
+
+    def writable(self, tensor: Tensor) -> bool:
+        return bool(tensor.buffer.flags.writeable)
+
+    def random(self, shape: Shape, seed: int) -> Tensor:
+        try:
+            return self.upload(reference.random(shape, seed))
+        except (MemoryError, ValueError):
+            layout = Layout.dense("float32", shape)
+            raise too_large(layout, "the host cannot allocate that") from None
+
+    def pack(self, weight: Tensor, mode: str) -> Tensor:
+        return weight.copy()
+
+    def run(self, problem: Problem, buffers: Mapping[str, Any]) -> None:
+        fast.multiply(problem, buffers)
+
+    def explain(self, problem: Problem) -> str:
+        return fast.describe(problem)
+
+    def synchronize(self) -> None:
+        """Calls on the host have ended by the time they return."""
+
+    def memory_used(self) -> int:
+        """Host arrays belong to NumPy, and there is no pool."""
+        return 0
+
+    def empty_cache(self) -> None:
+        """There is no pool."""

@@ -1,0 +1,49 @@
+"""Finds WebGPU's adapters, or says how to get one."""
+
+import os
+import sys
+from typing import Any
+
+from ...errors import DeviceError
+from .device import WebGpu
+
+#: OpenGL is left out: it lists the same cards again, with weaker compute support.
+_INTERFACES = ("Vulkan", "Metal", "D3D12")
+_KINDS = ("DiscreteGPU", "IntegratedGPU", "Unknown", "CPU")
+_ADVICE = {
+    "linux": "install the Vulkan loader and your GPU's driver "
+    "(on Debian or Ubuntu: apt install libvulkan1 mesa-vulkan-drivers)",
+    "darwin": "it needs a Mac with Metal, which a virtual machine may lack",
+    "win32": "install a GPU driver with DirectX 12 or Vulkan",
+}
+
+
+def discover() -> list[WebGpu]:
+    adapters = [a for a in _enumerate() if a.info["backend_type"] in _INTERFACES]
+    if not adapters:
+        advice = _ADVICE.get(sys.platform, _ADVICE["linux"])
+        raise DeviceError(f"no WebGPU adapter was found; {advice}")
+    adapters.sort(key=_rank)
+    return [WebGpu(adapter, number) for number, adapter in enumerate(adapters)]
+
+
+def _rank(adapter: Any) -> tuple[int, int]:
+    kind = adapter.info["adapter_type"]
+    return (
+        _KINDS.index(kind if kind in _KINDS else "Unknown"),
+        _INTERFACES.index(adapter.info["backend_type"]),
+    )
+
+
+def _enumerate() -> list[Any]:
+    import wgpu
+
+    # Mesa looks for a Wayland display, and prints an error if it has no folder to look in.
+    quieten = sys.platform == "linux" and "XDG_RUNTIME_DIR" not in os.environ
+    if quieten:
+        os.environ["XDG_RUNTIME_DIR"] = os.devnull
+    try:
+        return list(wgpu.gpu.enumerate_adapters_sync())
+    finally:
+        if quieten:
+            del os.environ["XDG_RUNTIME_DIR"]

@@ -1,0 +1,39 @@
+"""The calls of wgpu-native that wgpu-py ships but has no method for. Nothing else goes below it."""
+
+from typing import Any
+
+from wgpu.backends.wgpu_native import _api
+
+_ffi, _lib = _api.ffi, _api.libf
+
+
+def trusted_module(device: Any, source: str) -> Any | None:
+    """A shader without wgpu's bounds checks and loop counters, or None if this build has none.
+
+    They cost the large tiles a tenth of their speed, and the kernels clamp their own indices.
+    """
+    create = getattr(_lib, "wgpuDeviceCreateShaderModuleTrusted", None)
+    if create is None:
+        return None
+    code = _api.new_struct_p("WGPUShaderSourceWGSL *", code=_api.to_c_string_view(source))
+    code.chain.sType = _api.lib.WGPUSType_ShaderSourceWGSL
+    descriptor = _api.new_struct_p(
+        "WGPUShaderModuleDescriptor *",
+        nextInChain=_ffi.cast("WGPUChainedStruct *", code),
+        label=_api.to_c_string_view(""),
+    )
+    return _api.GPUShaderModule("", create(device._internal, descriptor, 0), device)
+
+
+def submit(device: Any, commands: Any) -> int:
+    """Submit a command buffer, and return a ticket for `wait`."""
+    return int(_lib.wgpuQueueSubmitForIndex(device.queue._internal, 1, [commands._internal]))
+
+
+def wait(device: Any, ticket: int) -> None:
+    """Block until one submission is done, while later ones keep the device busy."""
+    _lib.wgpuDevicePoll(device._internal, True, _ffi.new("WGPUSubmissionIndex *", ticket))
+
+
+def seconds_per_tick(device: Any) -> float:
+    return float(_lib.wgpuQueueGetTimestampPeriod(device.queue._internal)) * 1e-9

@@ -1,0 +1,138 @@
+"""The stream of commands to one device: batched dispatches, copies over the bus, and timers."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from wgpu import BufferUsage
+
+from ...layout import round_up
+from . import native
+
+#: A submission costs the host as much as ten dispatches, so small ones wait for company.
+_BATCH_DISPATCHES = 32
+_BATCH_WORK = 1 << 29
+#: The host runs at most this many submissions ahead of the device.
+_IN_FLIGHT = 16
+#: Copies cross the bus in chunks, so that the host fills one while the device drains another.
+CHUNK = 8 << 20
+
+
+class Queue:
+    def __init__(self, device: Any) -> None:
+        self._device = device
+        self._encoder: Any = None
+        self._pass: Any = None
+        self._dispatches = self._work = 0
+        self._timing = False
+        self._tickets: deque[int] = deque()
+        self._staging: list[Any] = []
+
+    def compute_pass(self) -> Any:
+        """The open pass. Call `dispatched` after each use."""
+        if self._pass is None:
+            self._pass = self._commands().begin_compute_pass()
+        return self._pass
+
+    def dispatched(self, work: int) -> None:
+        self._dispatches += 1
+        self._work += work
+        full = self._dispatches >= _BATCH_DISPATCHES or self._work >= _BATCH_WORK
+        if full and not self._timing:
+            self.submit()
+
+    def submit(self, ahead: int = _IN_FLIGHT) -> None:
+        """Send what is recorded, then wait until at most `ahead` submissions are unfinished."""
+        if self._encoder is not None:
+            encoder, self._encoder = self._commands(), None
+            self._dispatches = self._work = 0
+            self._tickets.append(native.submit(self._device, encoder.finish()))
+        while len(self._tickets) > ahead:
+            native.wait(self._device, self._tickets[0])
+            self._tickets.popleft()
+
+    def write(self, buffer: Any, data: np.ndarray) -> None:
+        # A write overtakes dispatches that are only recorded, and they may still use the buffer.
+        self.submit()
+        for start in range(0, data.size, CHUNK):
+            chunk = data[start : start + CHUNK]
+            if chunk.size % 4:
+                chunk = np.pad(chunk, (0, -chunk.size % 4))
+            self._device.queue.write_buffer(buffer, start, chunk)
+            self._commands()
+            # wgpu frees its copy of a chunk only once the submission is seen to be done.
+            self.submit(_IN_FLIGHT if start < 2 * CHUNK else 3)
+
+    def read(self, buffer: Any, start: int, data: np.ndarray) -> None:
+        skip = start % 4
+        starts = range(0, data.size, CHUNK)
+        if not self._staging:
+            usage = BufferUsage.MAP_READ | BufferUsage.COPY_DST
+            self._staging = [self._device.create_buffer(size=CHUNK + 8, usage=usage) for _ in "12"]
+
+        def request(index: int) -> tuple[Any, int, Any]:
+            staging, at = self._staging[index % 2], starts[index]
+            size = round_up(skip + min(CHUNK, data.size - at), 4)
+            self._commands().copy_buffer_to_buffer(buffer, start - skip + at, staging, 0, size)
+            self.submit()
+            return staging, size, staging.map_async("READ_NOSYNC", 0, size)
+
+        try:
+            ahead = request(0)
+            for index, at in enumerate(starts):
+                staging, size, mapping = ahead
+                mapping.sync_wait()
+                if index + 1 < len(starts):
+                    ahead = request(index + 1)
+                chunk = data[at : at + CHUNK]
+                mapped = staging.read_mapped(0, size, copy=False)
+                chunk[:] = np.frombuffer(mapped, np.uint8, chunk.size, skip)
+                staging.unmap()
+        except BaseException:
+            # After Ctrl-C a staging buffer may still be mapped, which would fail the next read.
+            self._staging = []
+            raise
+
+    def drop_staging(self) -> None:
+        self._staging = []
+
+    def measure(
+        self, work: Callable[[], object], repeats: int, before: Callable[[], object] | None
+    ) -> list[float]:
+        """Time each call of `work` as one pass between two of the device's timestamps."""
+        stamps = self._device.create_query_set(type="timestamp", count=2 * repeats)
+        for index in range(repeats):
+            self._timing = True
+            try:
+                if before:
+                    before()
+                timed = self._pass = self._commands().begin_compute_pass(
+                    timestamp_writes={
+                        "query_set": stamps,
+                        "beginning_of_pass_write_index": 2 * index,
+                        "end_of_pass_write_index": 2 * index + 1,
+                    }
+                )
+                work()
+                if self._pass is not timed:
+                    raise RuntimeError("the device's timer cannot span a copy to or from the host")
+            finally:
+                self._timing = False
+                self.submit()
+        ticks = np.empty(2 * repeats, np.uint64)
+        usage = BufferUsage.QUERY_RESOLVE | BufferUsage.COPY_SRC
+        resolved = self._device.create_buffer(size=ticks.nbytes, usage=usage)
+        self.submit(0)
+        self._commands().resolve_query_set(stamps, 0, ticks.size, resolved, 0)
+        self.read(resolved, 0, ticks.view(np.uint8))
+        return [int(n) * native.seconds_per_tick(self._device) for n in ticks[1::2] - ticks[::2]]
+
+    def _commands(self) -> Any:
+        """The encoder, with no pass open."""
+        if self._pass is not None:
+            ended, self._pass = self._pass, None
+            ended.end()
+        if self._encoder is None:
+            self._encoder = self._device.create_command_encoder()
+        return self._encoder

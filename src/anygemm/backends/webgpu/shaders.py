@@ -1,0 +1,61 @@
+"""The contract between host and shader: bindings, parameters, and the WGSL that declares them."""
+
+import struct
+
+from ...problem import Matrix
+from ..common import templates
+from ..common.kernel import Kernel
+from ..common.plan import Launch
+
+#: Binding 0 is the parameters, where the adapter has no immediates.
+BINDINGS = {"a": 1, "b": 2, "out": 3, "c": 4, "bias": 5}
+WRITTEN = ("out",)
+
+_WALK = ("offset", "row", "col", "outer", "inner")
+#: 128 bytes, which is all the room for immediates that Vulkan promises.
+PARAMETERS = {
+    **dict.fromkeys(("m", "n", "k", "tiles", "splits", "part", "inner"), "u32"),
+    **dict.fromkeys(("alpha", "beta"), "f32"),
+    **{f"{role}_{name}": "u32" for role in ("a", "b", "out", "c") for name in _WALK},
+    **{f"bias_{name}": "u32" for name in _WALK[:3]},
+}
+_STRUCT = struct.Struct("<" + "".join("f" if t == "f32" else "I" for t in PARAMETERS.values()))
+PARAMETER_BYTES = _STRUCT.size
+
+
+def source(kernel: Kernel, immediates: bool) -> str:
+    return templates.render(
+        "anygemm.backends.webgpu",
+        ".wgsl",
+        kernel,
+        immediates=immediates,
+        bindings=BINDINGS,
+        parameters=PARAMETERS,
+    )
+
+
+def bound_roles(kernel: Kernel) -> list[str]:
+    """One buffer cannot be bound twice if it is written, so c is then read through out."""
+    return [role for role, _ in kernel.operands if not (role == "c" and kernel.in_place)]
+
+
+def parameters(launch: Launch) -> bytes:
+    problem = launch.problem
+    sizes = (problem.m, problem.n, problem.k, launch.tiles, launch.splits, launch.part)
+    walks = [x for matrix in (problem.a, problem.b, problem.out, problem.c) for x in _walk(matrix)]
+    return _STRUCT.pack(
+        *sizes,
+        problem.batch[-1] if problem.batch else 1,
+        problem.numerics.alpha,
+        problem.numerics.beta,
+        *walks,
+        *_walk(problem.bias)[:3],
+    )
+
+
+def _walk(matrix: Matrix | None) -> list[int]:
+    if matrix is None:
+        return [0] * len(_WALK)
+    # Indices wrap in 32 bits, so a negative stride works as its two's complement.
+    walk = (matrix.offset, matrix.row, matrix.col, *(0, 0, *matrix.batch)[-2:])
+    return [value & 0xFFFFFFFF for value in walk]

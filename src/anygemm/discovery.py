@@ -1,0 +1,121 @@
+"""Finds the devices, and chooses one for a call."""
+
+import importlib
+import os
+import threading
+import warnings
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from .backend import Backend
+from .backends.cpu.device import Cpu
+from .device import Device
+from .errors import DeviceError
+
+HOST = Cpu()
+
+#: The kinds of GPU, best first. Each is a package in `backends` whose `discover()` returns its
+#: devices, best first, or raises a DeviceError that says why there are none and how to get one.
+KINDS = ("webgpu",)
+
+# A rough model of a round trip to a GPU against the work on the host.
+_ROUND_TRIP_SECONDS = 5e-4
+_BUS_BYTES_PER_SECOND = 4e9
+_FLOPS_PER_CORE = 3e10
+
+
+class Found(NamedTuple):
+    backends: tuple[Backend, ...]
+    #: Why there are none.
+    reason: str = ""
+
+
+class Needs(NamedTuple):
+    """What the automatic choice must know of a piece of work."""
+
+    dtypes: Collection[str]
+    largest_array: int = 0
+    #: For work on host arrays: the bytes that would cross the bus, and the arithmetic.
+    transfer: int | None = None
+    flops: int = 0
+
+
+_found: dict[str, Found] = {"cpu": Found((HOST,))}
+_lock = threading.Lock()
+_warned_of_float64 = False
+
+
+def find(kind: str) -> Found:
+    with _lock:
+        if kind not in _found:
+            package = importlib.import_module(f".backends.{kind}", __package__)
+            try:
+                _found[kind] = Found(tuple(package.discover()))
+            except DeviceError as error:
+                _found[kind] = Found((), str(error))
+        return _found[kind]
+
+
+def backends() -> Iterator[Backend]:
+    """Every device, in the order of preference among those that are accelerated."""
+    for kind in (*KINDS, "cpu"):
+        yield from find(kind).backends
+
+
+def named(device: str | Device, source: str = "device") -> Backend:
+    """The device that was asked for, or an error: never another one."""
+    if isinstance(device, Device):
+        return device._backend
+    if not isinstance(device, str):
+        raise TypeError(f"device must be a str or an ag.Device, not {type(device).__name__}")
+    kind, colon, number = device.partition(":")
+    if kind not in (*KINDS, "cpu") or (colon and not number.isdecimal()):
+        known = ", ".join(f'"{kind}", "{kind}:N"' for kind in KINDS)
+        raise ValueError(f'{source} is {device!r}, which is none of {known} and "cpu"')
+    found = find(kind)
+    if not found.backends:
+        raise DeviceError(f"{source} is {device!r}, but {found.reason}")
+    if int(number or 0) >= len(found.backends):
+        ids = ", ".join(backend.id for backend in found.backends)
+        raise DeviceError(f"{source} is {device!r}, but this machine has only {ids}")
+    return found.backends[int(number or 0)]
+
+
+def choose(device: str | Device | None, home: Backend | None, needs: Needs) -> Backend:
+    """The argument, else the operands' device, else ANYGEMM_DEVICE, else the best that fits."""
+    if device is not None:
+        backend = named(device)
+    elif home is not None:
+        backend = home
+    elif setting := os.environ.get("ANYGEMM_DEVICE"):
+        backend = named(setting, "ANYGEMM_DEVICE")
+    else:
+        return _automatic(needs)
+    for dtype in needs.dtypes:
+        if dtype not in backend.dtypes:
+            raise TypeError(
+                f'{backend.id} has no {dtype}; cast with .astype(np.float32), or pass device="cpu"'
+            )
+    return backend
+
+
+def _automatic(needs: Needs) -> Backend:
+    global _warned_of_float64
+    if needs.transfer is not None:
+        moving = _ROUND_TRIP_SECONDS + needs.transfer / _BUS_BYTES_PER_SECOND
+        if needs.flops / (_FLOPS_PER_CORE * (os.cpu_count() or 1)) < moving:
+            return HOST
+    lacking = None
+    for backend in backends():
+        if backend.accelerated and needs.largest_array <= backend.largest_array:
+            if all(dtype in backend.dtypes for dtype in needs.dtypes):
+                return backend
+            lacking = lacking or backend
+    if lacking and needs.flops and not _warned_of_float64:
+        _warned_of_float64 = True
+        warnings.warn(
+            f"this product runs on the CPU because {lacking.id} has no float64; "
+            'cast with .astype(np.float32) to use the GPU, or pass device="cpu"',
+            stacklevel=6,
+        )
+    return HOST

@@ -1,0 +1,47 @@
+"""Between NumPy arrays and the library's pair of a flat buffer and a Layout."""
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from . import dtypes
+from .layout import Layout
+
+
+def is_plain(array: np.ndarray) -> bool:
+    """Whether a Layout can describe the array where it is."""
+    return (
+        array.dtype.isnative
+        and array.flags.aligned
+        and not any(stride % array.itemsize for stride in array.strides)
+    )
+
+
+def flatten(array: np.ndarray, role: str = "x") -> tuple[np.ndarray, Layout]:
+    """The memory that an array spans and its layout there. Copies unless the array is plain."""
+    dtype = dtypes.of_array(array, role)
+    if array.size == 0:
+        return np.empty(0, dtypes.NUMPY[dtype]), Layout.dense(dtype, array.shape)
+    if not is_plain(array):
+        array = array.astype(dtypes.NUMPY[dtype])
+    layout = Layout(dtype, array.shape, tuple(s // array.itemsize for s in array.strides))
+    if array.flags.c_contiguous:
+        return array.reshape(-1), layout
+    low, high = layout.span()
+    # As bits, because as_strided goes through an interface that has no name for bfloat16.
+    bits = array.view(f"u{array.itemsize}")
+    rising = bits[tuple(slice(None, None, -1 if s < 0 else 1) for s in array.strides)]
+    flat = as_strided(rising, (high - low,), (array.itemsize,)).view(array.dtype)
+    return flat, layout._replace(offset=-low)
+
+
+def view(flat: np.ndarray, layout: Layout) -> np.ndarray:
+    size = flat.itemsize
+    if 0 in layout.shape:
+        return np.empty(layout.shape, flat.dtype)
+    strides = tuple(stride * size for stride in layout.strides)
+    return np.ndarray(layout.shape, flat.dtype, flat, layout.offset * size, strides)
+
+
+def distinct(array: np.ndarray) -> np.ndarray:
+    """The array with each broadcast axis cut to one element."""
+    return array[(..., *(slice(None) if stride else slice(1) for stride in array.strides))]

@@ -1,0 +1,167 @@
+"""Where the elements of an array lie in its buffer, and the views that change it."""
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from .dtypes import ITEMSIZE
+
+Shape = tuple[int, ...]
+
+
+def ceil_div(value: int, step: int) -> int:
+    return -(-value // step)
+
+
+def round_up(value: int, step: int) -> int:
+    return ceil_div(value, step) * step
+
+
+class Layout(NamedTuple):
+    """Strides and offset count elements. An axis with stride 0 is broadcast."""
+
+    dtype: str
+    shape: Shape
+    strides: Shape
+    offset: int = 0
+    #: "strided", or the name of a packed form that only kernels can read.
+    form: str = "strided"
+
+    @staticmethod
+    def dense(dtype: str, shape: Shape) -> "Layout":
+        """Row-major, with no gaps."""
+        strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        return Layout(dtype, shape, strides)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * ITEMSIZE[self.dtype]
+
+    def span(self) -> tuple[int, int]:
+        """The first element of the buffer that the view touches, and one past the last."""
+        if 0 in self.shape:
+            return self.offset, self.offset
+        reach = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
+        low = sum(step for step in reach if step < 0)
+        return self.offset + low, self.offset + sum(reach) - low + 1
+
+    def footprint(self) -> int:
+        """The bytes of a buffer that just holds the view."""
+        return self.span()[1] * ITEMSIZE[self.dtype]
+
+    def is_row_major(self) -> bool:
+        dense = Layout.dense(self.dtype, self.shape).strides
+        axes = zip(self.shape, self.strides, dense, strict=True)
+        return all(size == 1 or stride == wanted for size, stride, wanted in axes)
+
+    def repeats(self) -> bool:
+        """Whether two indices may name one element, so that the view cannot be written."""
+        reach = 0
+        for stride, size in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
+            if size > 1 and stride <= reach:
+                return 0 not in self.shape
+            reach += (size - 1) * stride
+        return False
+
+    def memory_order(self) -> list[int]:
+        """The axes, slowest first."""
+        return sorted(range(len(self.shape)), key=lambda axis: -abs(self.strides[axis]))
+
+    def compact(self) -> "Layout":
+        """The same order in memory and the same broadcast axes, with the gaps closed."""
+        strides = [0] * len(self.shape)
+        step = 1
+        for axis in reversed(self.memory_order()):
+            if self.strides[axis] != 0:
+                strides[axis] = step
+                step *= self.shape[axis]
+        return Layout(self.dtype, self.shape, tuple(strides))
+
+    def permute(self, axes: Sequence[int]) -> "Layout":
+        return self._replace(
+            shape=tuple(self.shape[axis] for axis in axes),
+            strides=tuple(self.strides[axis] for axis in axes),
+        )
+
+    def insert_axis(self, axis: int) -> "Layout":
+        return self._replace(
+            shape=(*self.shape[:axis], 1, *self.shape[axis:]),
+            strides=(*self.strides[:axis], 0, *self.strides[axis:]),
+        )
+
+    def broadcast(self, shape: Shape) -> "Layout":
+        """Stretched to a shape that it is known to fit. Axes of one element get stride 0."""
+        kept = (0 if size == 1 else s for size, s in zip(self.shape, self.strides, strict=True))
+        return self._replace(shape=shape, strides=(0,) * (len(shape) - len(self.shape)) + (*kept,))
+
+    def select(self, key: Any) -> "Layout":
+        """NumPy's basic indexing: integers, slices, None and one ellipsis."""
+        parts = list(key) if isinstance(key, tuple) else [key]
+        ellipses = [at for at, part in enumerate(parts) if part is Ellipsis]
+        spare = len(self.shape) - sum(part is not None and part is not Ellipsis for part in parts)
+        if spare < 0 or len(ellipses) > 1:
+            raise IndexError(f"too many indices for an array of shape {self.shape}")
+        at = ellipses[0] if ellipses else len(parts)
+        parts[at : at + 1] = [slice(None)] * spare
+
+        axes = iter(zip(self.shape, self.strides, strict=True))
+        shape, strides, offset = [], [], self.offset
+        for part in parts:
+            size, stride = (1, 0) if part is None else next(axes)
+            if part is None or isinstance(part, slice):
+                taken = range(size)[part or slice(None)]
+                shape.append(len(taken))
+                strides.append(stride * taken.step)
+                offset += stride * taken.start
+            else:
+                offset += stride * _position(part, size)
+        return Layout(self.dtype, tuple(shape), tuple(strides), 0 if 0 in shape else offset)
+
+    def reshape(self, shape: Shape) -> "Layout | None":
+        """The same elements in another shape, or None if that takes a copy."""
+        if self.size <= 1:
+            return Layout.dense(self.dtype, shape)._replace(offset=self.offset)
+        runs = merge_axes(self.shape, [self.strides])
+        strides: list[int] = []
+        left, stride = 1, 1
+        for size in reversed(shape):
+            if left == 1 and size > 1:
+                left, (stride,) = runs.pop()
+            if left % size:
+                return None
+            strides.insert(0, stride)
+            left, stride = left // size, stride * size
+        return Layout(self.dtype, shape, tuple(strides), self.offset)
+
+
+def _position(index: Any, size: int) -> int:
+    if isinstance(index, bool) or not hasattr(index, "__index__") or getattr(index, "ndim", 0):
+        raise TypeError(
+            "an ag.Array takes only integers, slices, None and ... as indices, "
+            f"not {type(index).__name__}; for more, index .numpy()"
+        )
+    position = operator.index(index)
+    if not -size <= position < size:
+        raise IndexError(f"index {position} is out of bounds for an axis of size {size}")
+    return position % size
+
+
+def merge_axes(shape: Shape, operands: Sequence[Shape]) -> list[tuple[int, Shape]]:
+    """Join neighbouring axes that every operand walks as one, and drop axes of one element.
+
+    Returns each remaining axis as its size and the operands' strides.
+    """
+    merged: list[tuple[int, Shape]] = []
+    for axis, size in enumerate(shape):
+        strides = tuple(operand[axis] for operand in operands)
+        if size == 1:
+            continue
+        if merged and merged[-1][1] == tuple(stride * size for stride in strides):
+            size *= merged.pop()[0]
+        merged.append((size, strides))
+    return merged
