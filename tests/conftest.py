@@ -1,0 +1,67 @@
+"""The devices that the suite runs on. A missing one fails its tests: nothing is skipped."""
+
+import functools
+
+import pytest
+
+import anygemm as ag
+from anygemm import discovery
+
+pytest.register_assert_rewrite("helpers")
+
+
+def _named(name):
+    return ag.Device(discovery.named(name))
+
+
+def _minimal():
+    """The first adapter with only what WebGPU promises: default limits and no feature."""
+    from anygemm.backends.webgpu.device import WebGpu
+
+    return ag.Device(WebGpu(discovery.named("webgpu").adapter, 0, minimal=True))
+
+
+#: Every device under test, by the id that it has in a test's name.
+DEVICES = {
+    "cpu": lambda: _named("cpu"),
+    "webgpu": lambda: _named("webgpu"),
+    "minimal": _minimal,
+}
+GPUS = [name for name in DEVICES if name != "cpu"]
+
+
+@functools.cache
+def _open(name):
+    return DEVICES[name]()
+
+
+@pytest.fixture(params=DEVICES)
+def device(request):
+    return _open(request.param)
+
+
+@pytest.fixture(params=GPUS)
+def gpu(request):
+    return _open(request.param)
+
+
+@pytest.fixture(params=[name for name in DEVICES if name != "minimal"])
+def native(request):
+    """`device` without the minimal adapter, for tests that a device's limits cannot affect."""
+    return _open(request.param)
+
+
+@pytest.fixture(params=[name for name in GPUS if name != "minimal"])
+def native_gpu(request):
+    """`gpu` without the minimal adapter."""
+    return _open(request.param)
+
+
+@pytest.fixture
+def minimal():
+    return _open("minimal")
+
+
+@pytest.fixture(autouse=True)
+def _no_device_setting(monkeypatch):
+    monkeypatch.delenv("ANYGEMM_DEVICE", raising=False)
