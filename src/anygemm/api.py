@@ -36,11 +36,12 @@ def matmul(
     result is an `Array`, and the call does not wait for it.
 
     Args:
-        a, b: float32, float16, bfloat16 or float64. b may be a `Packed`.
+        a, b: float32, float16, bfloat16 or, in "fast" alone, float64. b may be a `Packed`.
         c: Broadcasts to the result. It is not read if beta is 0.
         bias: One value for each column of the result.
-        activation: "relu", "relu6", "gelu", "gelu_tanh" or "silu".
-        mode: "fast". By default, the mode of a `Packed` b, else "fast".
+        activation: "relu", "relu6" or, in "fast" alone, "gelu", "gelu_tanh" or "silu".
+        mode: "fast" sums in any order. "exact" sums in one order, and gives the same bits on
+            every device. By default, the mode of a `Packed` b, else "fast".
         out_dtype: By default out's type, else the wider of a's and b's.
         out: Receives the result and is returned. It may be strided, and may overlap an input.
         device: By default the operands' device, then ANYGEMM_DEVICE, then the best for the job.
@@ -67,7 +68,10 @@ def gemv(
     out: Any = None,
     device: str | Device | None = None,
 ) -> Any:
-    """A matrix times a vector, with `matmul`'s keywords. bias has one value for each output."""
+    """A matrix times a vector, with `matmul`'s keywords. bias has one value for each output.
+
+    In "exact" it sums in an order of its own, so its last bits differ from `matmul`'s.
+    """
     result = dispatch.product(
         a, x, c=c, alpha=alpha, beta=beta, bias=bias, activation=activation,
         mode=mode, out_dtype=out_dtype, out=out, device=device, gemv=True,
@@ -113,10 +117,13 @@ def asarray(x: Any, *, dtype: DTypeLike | None = None, device: str | Device | No
 
 
 def pack(b: Any, *, mode: str = "fast", device: str | Device | None = None) -> Packed:
-    """Take a snapshot of a K x N weight, laid out once for the device's fastest kernels."""
+    """Take a snapshot of a K x N weight, laid out once for the device's fastest kernels.
+
+    Products with it run on that device and in that mode.
+    """
     operand = _unpacked(operands.take(b, "b"), "b")
     layout = operand.tensor.layout
-    arguments.check_mode(mode, (layout.dtype,))
+    arguments.check_mode(mode, [("b", layout.dtype)])
     if len(layout.shape) != 2:
         raise ValueError(f"pack takes one K x N matrix, but b is {layout.shape}")
     backend = _destination(operand, layout.dtype, device)

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from .backend import Backend, Tensor
 from .discovery import HOST, Needs
 from .layout import Layout, Shape
 from .operands import Operand, is_untyped, take
-from .problem import ACTIVATIONS, MODES, Numerics
+from .problem import ACTIVATIONS, DEFINED_ACTIVATIONS, MODES, Numerics
 
 
 class Call(NamedTuple):
@@ -95,8 +96,15 @@ def check(
     return Call(inputs, target, result, numerics, home, needs, packed, wants_numpy)
 
 
-def check_mode(mode: Any, types: tuple[str, ...] = ()) -> str:
-    return str(_choice(mode, "mode", MODES))
+def check_mode(mode: Any, types: Iterable[tuple[str, str]] = ()) -> None:
+    """`types` are pairs of a role and its dtype, all of which the mode must take."""
+    _choice(mode, "mode", MODES)
+    for role, dtype in types:
+        if dtype == "float64" and mode != "fast":
+            cure = "ask for float32" if role == "out_dtype" else f"use {role}.astype(np.float32)"
+            raise TypeError(
+                f'{role} is float64, but {mode} mode is defined in float32; {cure}, or mode="fast"'
+            )
 
 
 def _choice(value: Any, name: str, known: tuple[str | None, ...]) -> str | None:
@@ -132,6 +140,13 @@ def _numerics(
 ) -> Numerics:
     with np.errstate(over="ignore", under="ignore"):
         alpha, beta = np.array([alpha, beta]).astype(sums).tolist()
+    if mode != "fast":
+        if activation not in (None, *DEFINED_ACTIVATIONS):
+            raise ValueError(
+                f"{mode} mode has no {activation!r}, whose bits differ between devices; "
+                f'use {" or ".join(map(repr, DEFINED_ACTIVATIONS))}, or mode="fast"'
+            )
+        alpha, beta = (0.0 if abs(x) < 2.0**-126 else x for x in (alpha, beta))
     return Numerics(mode, alpha, beta, activation, gemv)
 
 
@@ -169,10 +184,10 @@ def _result(
 ) -> tuple[Layout, Needs]:
     given = dict(operands)
     shape = _result_shape({role: x.shape for role, x in operands}, gemv)
+    check_mode(mode, [*((role, x.dtype) for role, x in operands), ("out_dtype", out_dtype or "")])
     dtype = _result_dtype({role: x.dtype for role, x in operands}, out_dtype)
     result = Layout.dense(dtype, shape)
     types = tuple({dtype, *(x.dtype for x in given.values())})
-    check_mode(mode, types)
 
     sizes = [result.nbytes, *(x.compact().footprint() for role, x in operands if role != "out")]
     return result, Needs(types, max(sizes), sum(sizes), 2 * math.prod(shape) * given["a"].shape[-1])

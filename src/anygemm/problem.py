@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 from .layout import Layout, Shape, merge_axes
 
-MODES = ("fast",)
+MODES = ("fast", "exact")
 ACTIVATIONS = ("relu", "relu6", "gelu", "gelu_tanh", "silu")
+#: Those whose bits every device can agree on. The others exist in `fast` alone.
+DEFINED_ACTIVATIONS = ("relu", "relu6")
 
 
 class Matrix(NamedTuple):

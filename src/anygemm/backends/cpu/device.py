@@ -60,10 +60,25 @@ class Cpu(Backend):
         return weight.copy()
 
     def run(self, problem: Problem, buffers: Mapping[str, Any]) -> None:
-        fast.multiply(problem, buffers)
+        numerics = problem.numerics
+        if numerics.mode == "fast":
+            fast.multiply(problem, buffers)
+            return
+        # Imported late, because it loads LLVM.
+        from . import exact
+
+        x = {role: host.view(buffers[role], problem.layout(role)) for role, _ in problem.matrices()}
+        exact.multiply(
+            x["a"], x["b"], x["out"], c=x.get("c"), bias=x.get("bias"), alpha=numerics.alpha,
+            beta=numerics.beta, activation=numerics.activation, lanes=numerics.gemv,
+        )  # fmt: skip
 
     def explain(self, problem: Problem) -> str:
-        return fast.describe(problem)
+        if problem.numerics.mode == "fast":
+            return fast.describe(problem)
+        from . import exact
+
+        return exact.describe(problem.m, problem.k, problem.n, problem.numerics.gemv)
 
     def synchronize(self) -> None:
         """Calls on the host have ended by the time they return."""
