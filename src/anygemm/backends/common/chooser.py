@@ -1,34 +1,94 @@
-"""Chooses a kernel for a Problem from a model of the device. Pure: it needs no device."""
+"""Chooses a kernel by estimating the time of each. Pure: it needs no device.
 
-from collections.abc import Iterator
+The estimate has one form for every family, with four fitted numbers for each config. It knows how
+tiles fill the device, how they are padded, and what a split of K costs, so it holds for shapes
+that were never timed.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from ...layout import ceil_div
+from ...dtypes import ITEMSIZE
+from ...layout import ceil_div, round_up
 from ...problem import Problem
-from .configs import Axpy, Config, Direct, Dots, Limits, Tiled, Tiny, by_rows
+from .configs import Config, Limits
 from .plan import tile_count
-from .planner import Choice
+from .planner import WORKSPACE, Choice
+
+
+class Cost(NamedTuple):
+    #: Nanoseconds for each value of k, for a workgroup that has a compute unit to itself.
+    latency: float
+    #: Nanoseconds for each value of k and each workgroup, on a unit that is kept busy.
+    issue: float
+    #: A workgroup's start and end, in values of k.
+    fixed: float
+    #: The share of the memory's bandwidth that it reaches.
+    memory: float = 1.0
 
 
 class Profile(NamedTuple):
+    """What is known of a kind of device."""
+
     name: str
+    #: Compute units, each of which runs whole workgroups.
     units: int
-    configs: tuple[Config, ...]
+    #: Bytes a nanosecond, which is GB/s.
+    bandwidth: float
+    #: For each mode, the configs to choose from.
+    costs: Mapping[str, Mapping[Config, Cost]]
+    #: The form that `pack` gives a weight in `fast`.
     weight_form: str = "strided"
+    #: Nanoseconds for the extra launch that adds the parts of a split K.
+    reduce: float = 4000
 
 
 def choose(problem: Problem, profile: Profile, limits: Limits) -> Choice:
-    m, k, n = problem.m, problem.k, problem.n
-    if k == 0 or (m * n <= 256 and k <= 32):
-        return Choice(Tiny(2))
-    packed = problem.b.form != "strided"
-    if min(m, m if packed else n) <= 16:
-        flip = n < m and not packed
-        few = problem.transposed() if flip else problem
-        rows = 1 if few.m == 1 else 4 if few.m <= 4 else 8
-        across = packed or by_rows(few.b, few.k, few.n)
-        config: Config = Axpy(rows, 16, 16, 1) if across else Dots(rows, 2, 32, 4, 2)
-        return Choice(config, 1, flip)
-    if packed:
-        return Choice(Direct(1))
-    return Choice(Tiled(64, 64, 8, 4, 4))
+    return min(candidates(problem, profile, limits), key=lambda c: estimate(problem, c, profile))
+
+
+def candidates(problem: Problem, profile: Profile, limits: Limits) -> Iterator[Choice]:
+    views = {False: problem}
+    if problem.n < problem.m and problem.b.form == "strided":
+        views[True] = problem.transposed()
+    legal = [
+        (config, transposed, view)
+        for config in profile.costs[problem.numerics.mode]
+        for transposed, view in views.items()
+        if (config.few_rows or not transposed) and config.takes(view) and config.fits(limits)
+    ]
+    for config, transposed, view in [x for x in legal if x[0].suits(x[2])] or legal:
+        for splits in _splits(view, config, profile.units):
+            yield Choice(config, splits, transposed)
+
+
+def _splits(problem: Problem, config: Config, units: int) -> list[int]:
+    """1, and the counts that just fill every unit with a few workgroups."""
+    if problem.numerics.mode == "exact":
+        return [1]
+    groups = ceil_div(tile_count(config, problem), config.tiles_per_group)
+    room = WORKSPACE // (4 * problem.batch_size * problem.m * round_up(problem.n, 4))
+    most = min(room, problem.k // max(config.step, 32))
+    return sorted(
+        {1} | {n for each in (1, 2, 3, 4, 8) if 1 < (n := units * each // groups) <= most}
+    )
+
+
+def estimate(problem: Problem, choice: Choice, profile: Profile) -> float:
+    """Nanoseconds, apart from the first launch, which every choice has."""
+    config, splits, transposed = choice
+    cost = profile.costs[problem.numerics.mode][config]
+    m, n = (problem.n, problem.m) if transposed else (problem.m, problem.n)
+    rows, cols = config.tile
+    tiles = problem.batch_size * ceil_div(m, rows) * ceil_div(n, cols) * splits
+    per_unit = ceil_div(tiles, config.tiles_per_group * profile.units)
+    depth = round_up(ceil_div(problem.k, splits), config.step) + cost.fixed
+    arithmetic = depth * math.hypot(cost.latency, per_unit * cost.issue)
+
+    inputs = problem.m * ITEMSIZE[problem.a.dtype] + problem.n * ITEMSIZE[problem.b.dtype]
+    outputs = 4 * problem.batch_size * m * n * splits
+    memory = (problem.batch_size * problem.k * inputs + outputs) / (profile.bandwidth * cost.memory)
+    # The two overlap, but not quite. The parts of a split are read back from the cache.
+    reduce = profile.reduce + outputs / (2 * profile.bandwidth) if splits > 1 else 0
+    return math.cbrt(arithmetic**3 + memory**3) + reduce

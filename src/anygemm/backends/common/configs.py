@@ -13,6 +13,8 @@ from ...problem import Matrix, Problem
 #: The packed forms, as (rows, columns) of one block. "a_panels" is [M/64, K/4, 64, 4] and
 #: "b_panels" is [K/4, N/32, 4, 32]. Both are padded with zeros to whole blocks.
 PANELS = {"a_panels": (64, 4), "b_panels": (4, 32)}
+#: The workgroup memory that `exact` needs to find a tile's range.
+_GUARD_BYTES = 16
 
 
 class Limits(NamedTuple):
@@ -20,6 +22,9 @@ class Limits(NamedTuple):
 
     threads: int = 256
     shared_bytes: int = 16384
+    #: Threads may write different components of one vector in workgroup memory. WGSL calls that
+    #: a race, and on Metal it is one, but in SPIR-V each component is a location of its own.
+    component_stores: bool = False
 
 
 def by_rows(matrix: Matrix, rows: int, cols: int) -> bool:
@@ -29,14 +34,18 @@ def by_rows(matrix: Matrix, rows: int, cols: int) -> bool:
     return abs(matrix.col) <= abs(matrix.row)
 
 
+def in_lane_order(problem: Problem) -> bool:
+    return problem.numerics.gemv and problem.numerics.mode == "exact" and problem.k > 0
+
+
 @dataclass(frozen=True)
 class Config:
     #: The family's name, which is also its template's.
     family: ClassVar[str]
     #: Whether one thread holds four neighbouring outputs of a row, to store as a vector.
     stores_quads: ClassVar[bool] = True
-    #: Whether it can take a part of each sum, so that K can be split.
-    splits_k: ClassVar[bool] = True
+    #: Whether it is made for few rows, and so is tried on the transpose of a tall product.
+    few_rows: ClassVar[bool] = False
     modes: ClassVar[tuple[str, ...]] = ("fast",)
     b_forms: ClassVar[tuple[str, ...]] = ("strided",)
 
@@ -70,9 +79,13 @@ class Config:
         return self.threads <= limits.threads and self.shared_bytes <= limits.shared_bytes
 
     def takes(self, problem: Problem) -> bool:
-        return (
-            problem.k > 0 and problem.numerics.mode in self.modes and problem.b.form in self.b_forms
-        )
+        known = problem.numerics.mode in self.modes and problem.b.form in self.b_forms
+        return known and problem.k > 0 and not in_lane_order(problem)
+
+    def suits(self, problem: Problem) -> bool:
+        """Whether it is worth an estimate, among those that can take the Problem."""
+        rows = self.tile[0]
+        return rows < 4 * problem.m and (not self.few_rows or problem.m <= 4 * rows)
 
     def __str__(self) -> str:
         knobs = " ".join(f"{field.name}={getattr(self, field.name)}" for field in fields(self))
@@ -84,15 +97,17 @@ class Tiled(Config):
     """A bm x bn tile, tm x tn outputs a thread, through workgroup memory in slabs of bk."""
 
     family = "tiled"
+    modes = ("fast", "exact")
     bm: int
     bn: int
     bk: int
     tm: int
     tn: int
-    stage: str = "scalar"
-    loop: str = "ahead"
+    #: How an operand that runs along K is transposed. Either a thread loads a vector along K and
+    #: scatters it, or it gathers one value from each of four lines and stores a whole vector.
+    scatter: bool = False
+    #: The last slab skips its prefetch by a branch, or else fetches data that it will not use.
     branch: bool = True
-    pad: int = 4
 
     @property
     def stores_quads(self) -> bool:  # type: ignore[override]
@@ -112,7 +127,10 @@ class Tiled(Config):
 
     @property
     def shared_bytes(self) -> int:
-        return 2 * self.bk * (self.bm + self.bn + 2 * self.pad) * 4
+        return 2 * self.bk * (self.bm + self.bn + 8) * 4 + _GUARD_BYTES
+
+    def fits(self, limits: Limits) -> bool:
+        return super().fits(limits) and (limits.component_stores or not self.scatter)
 
     def reads_by_rows(self, problem: Problem) -> tuple[bool, bool]:
         return by_rows(problem.a, problem.m, problem.k), by_rows(problem.b, problem.k, problem.n)
@@ -140,6 +158,7 @@ class Dots(Config):
     """Few rows, where b runs along K: teams of `lanes` threads share rows x cols dot products."""
 
     family = "dots"
+    few_rows = True
     stores_quads = False
     rows: int
     cols: int
@@ -171,12 +190,16 @@ class Dots(Config):
     def reads_by_rows(self, problem: Problem) -> tuple[bool, bool]:
         return True, False
 
+    def suits(self, problem: Problem) -> bool:
+        return super().suits(problem) and not by_rows(problem.b, problem.k, problem.n)
+
 
 @dataclass(frozen=True)
 class Axpy(Config):
     """Few rows, where b runs along N: `width` threads across, `depth` of them sharing K."""
 
     family = "axpy"
+    few_rows = True
     b_forms = ("strided", "b_panels")
     rows: int
     width: int
@@ -204,12 +227,84 @@ class Axpy(Config):
     def shared_bytes(self) -> int:
         return self.per_round * self.threads * 16
 
+    def suits(self, problem: Problem) -> bool:
+        packed = problem.b.form != "strided"
+        return super().suits(problem) and (packed or by_rows(problem.b, problem.k, problem.n))
+
+
+@dataclass(frozen=True)
+class Row(Config):
+    """One row in `exact`: all threads multiply, and one for each of `cols` columns adds."""
+
+    family = "row"
+    few_rows = True
+    modes = ("exact",)
+    stores_quads = False
+    cols: int
+    #: The threads for each four columns. Each multiplies `unroll` blocks of 4 x 4 in a slab.
+    depth: int
+    unroll: int
+
+    @property
+    def threads(self) -> int:
+        return self.cols // 4 * self.depth
+
+    @property
+    def tile(self) -> tuple[int, int]:
+        return 1, self.cols
+
+    @property
+    def step(self) -> int:
+        return 4 * self.depth * self.unroll
+
+    @property
+    def shared_bytes(self) -> int:
+        return self.step * (self.cols + 1) * 4 + _GUARD_BYTES
+
+    def reads_by_rows(self, problem: Problem) -> tuple[bool, bool]:
+        return True, by_rows(problem.b, problem.k, problem.n)
+
+
+@dataclass(frozen=True)
+class Lanes(Config):
+    """`gemv` in `exact`: 32 running sums for each of `rows` rows, four to a thread."""
+
+    family = "lanes"
+    stores_quads = False
+    rows: int
+    unroll: int
+
+    @property
+    def threads(self) -> int:
+        return 8 * self.rows
+
+    @property
+    def tile(self) -> tuple[int, int]:
+        return self.rows, 1
+
+    @property
+    def step(self) -> int:
+        return 32 * self.unroll
+
+    @property
+    def shared_bytes(self) -> int:
+        return self.rows * 33 * 4 + _GUARD_BYTES
+
+    def reads_by_rows(self, problem: Problem) -> tuple[bool, bool]:
+        along_k = by_rows(problem.a, problem.m, problem.k)
+        return along_k, not along_k
+
+    def takes(self, problem: Problem) -> bool:
+        return in_lane_order(problem)
+
+    def suits(self, problem: Problem) -> bool:
+        # Down a column it takes many rows to fill a line of the cache. Along K few are faster.
+        return (self.rows < 32) == by_rows(problem.a, problem.m, problem.k)
+
 
 @dataclass(frozen=True)
 class PerThread(Config):
     """A family in which each thread has a tile to itself."""
-
-    splits_k = False
 
     @property
     def tiles_per_group(self) -> int:
@@ -221,6 +316,7 @@ class Tiny(PerThread):
     """`rows` x 4 outputs a thread, so that one workgroup spans many small matrices."""
 
     family = "tiny"
+    modes = ("fast", "exact")
     b_forms = ("strided", "b_panels")
     rows: int
 
@@ -229,7 +325,15 @@ class Tiny(PerThread):
         return self.rows, 4
 
     def takes(self, problem: Problem) -> bool:
-        return super().takes(problem._replace(k=1))
+        return super().takes(problem) or problem.k == 0
+
+
+@dataclass(frozen=True)
+class Integer(PerThread):
+    """`exact` in integer arithmetic alone: slow, and right on any driver for any data."""
+
+    family = "integer"
+    modes = ("exact",)
 
 
 @dataclass(frozen=True)

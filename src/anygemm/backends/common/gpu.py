@@ -14,9 +14,10 @@ from ...backend import Backend, Tensor
 from ...errors import too_large
 from ...layout import Layout, Shape, round_up
 from ...problem import Problem, describe_copy
-from . import chooser, planner
+from . import chooser, copies, planner
 from .chooser import Profile
 from .configs import Limits
+from .kernel import Arithmetic
 from .plan import Launch, Plan
 from .planner import Choice
 
@@ -32,14 +33,15 @@ class Gpu(Backend):
     """A subclass supplies memory, copies over the bus, and launches."""
 
     dtypes: tuple[str, ...] = ("float16", "bfloat16", "float32")
+    exact_arithmetic: Arithmetic
 
     def __init__(self, profile: Profile, limits: Limits) -> None:
         self.profile = profile
         self.limits = limits
         self.lock = threading.RLock()
         self._forced: Choice | None = None
-        self._product = lru_cache(4096)(lambda problem: self._build(self.plan(problem)))
-        self._copy = lru_cache(256)(lambda problem: self._build(planner.plan_copy(problem)))
+        self._product = lru_cache(4096)(lambda problem: self._build(self.proven_plan(problem)))
+        self._copy = lru_cache(256)(lambda problem: self._build(copies.plan_copy(problem)))
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Any:
@@ -63,7 +65,7 @@ class Gpu(Backend):
 
     def empty(self, layout: Layout) -> Tensor:
         strided = layout.form == "strided"
-        nbytes = layout.footprint() if strided else planner.panel_bytes(layout)
+        nbytes = layout.footprint() if strided else copies.panel_bytes(layout)
         if nbytes > self.largest_array:
             raise too_large(
                 layout,
@@ -105,25 +107,29 @@ class Gpu(Backend):
     def random(self, shape: Shape, seed: int) -> Tensor:
         tensor = self.empty(Layout.dense("float32", shape))
         if size := tensor.layout.size:
-            self.run_plan(planner.plan_random(size, seed), {"out": tensor.buffer})
+            self.run_plan(copies.plan_random(size, seed), {"out": tensor.buffer})
         return tensor
 
     def pack(self, weight: Tensor, mode: str) -> Tensor:
         source = weight.layout
-        if self.profile.weight_form == "strided" or not source.size:
+        if self.profile.weight_form == "strided" or mode != "fast" or not source.size:
             # Rows of whole vectors: the tiled kernel stores them with no transpose.
             packed = self.empty(
                 Layout(source.dtype, source.shape, (round_up(source.shape[1], 8), 1))
             )
             self.copy(weight, packed)
         else:
-            packed = self.empty(planner.panel_layout(source, self.profile.weight_form))
-            plan = Plan((planner.repack(source, packed.layout, ("c", "out")),))
+            packed = self.empty(copies.panel_layout(source, self.profile.weight_form))
+            plan = Plan((copies.repack(source, packed.layout, ("c", "out")),))
             self.run_plan(plan, {"c": weight.buffer, "out": packed.buffer})
         return packed
 
     def plan(self, problem: Problem) -> Plan:
-        return planner.plan_product(problem, self._choose)
+        return planner.plan_product(problem, self._choose, self.exact_arithmetic)
+
+    def proven_plan(self, problem: Problem) -> Plan:
+        """The plan, after whatever its kernels must show on this device before their first use."""
+        return self.plan(problem)
 
     def explain(self, problem: Problem) -> str:
         return f"kernels chosen for: {self.profile.name}\n{self.plan(problem)}"

@@ -1,9 +1,16 @@
 """All that a kernel's source depends on. Sizes and strides are not here: they come at run time."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from ...problem import Matrix, Problem
 from .configs import Config, Tiled
+
+#: How a kernel multiplies and adds. All but "fused" give the bits of `exact`:
+#: - "rounded": by instructions that are specified to, for any data
+#: - "flushing": by unfused floats, on a device that flushes as `exact` does, short of overflow
+#: - "guarded": by unfused floats, short of overflow and of underflow
+#: - "integer": by integers alone
+Arithmetic = Literal["fused", "rounded", "flushing", "guarded", "integer"]
 
 
 class Access(NamedTuple):
@@ -21,34 +28,45 @@ class Kernel(NamedTuple):
     config: Config
     #: The operands that it uses, by role.
     operands: tuple[tuple[str, Access], ...]
-    mode: str
     activation: str | None
     in_place: bool
+    arithmetic: Arithmetic = "fused"
+    #: The size of the tiles that have a flag in the buffer "guard". A float kernel sets it where
+    #: it will not vouch for the data, and an integer kernel then computes those tiles alone.
+    guard: tuple[int, int] | None = None
+    #: The sums start from the buffer "carry", which holds those of the earlier part of K.
+    carry: bool = False
 
     def __str__(self) -> str:
         scalar = [role for role, access in self.operands if not access.vector]
-        return str(self.config) + (f" (scalar access to {', '.join(scalar)})" if scalar else "")
+        notes = [f"scalar access to {', '.join(scalar)}"] if scalar else []
+        if self.arithmetic != "fused":
+            notes.append(f"{self.arithmetic} arithmetic")
+        if self.arithmetic == "integer" and self.guard:
+            notes.append("only for tiles that are out of the float kernel's range")
+        return str(self.config) + (f" ({'; '.join(notes)})" if notes else "")
 
 
 def kernel_for(config: Config, problem: Problem, roles: tuple[str, ...]) -> Kernel:
     a_by_rows, b_by_rows = config.reads_by_rows(problem)
-    # The tiled kernel takes the odd part of K first, which would shift every later load.
-    odd_k = isinstance(config, Tiled) and (problem.k % 4 != 0 or config.stage == "block1")
+    # The tiled kernel takes the odd part of K first, which would shift every later vector.
+    gathers = isinstance(config, Tiled) and (problem.k % 4 != 0 or not config.scatter)
     whole_quads = config.stores_quads and (problem.n % 4 == 0 or problem.out.form != "strided")
     wishes = {
-        "a": (a_by_rows, not (odd_k and a_by_rows)),
-        "b": (b_by_rows, not odd_k or b_by_rows),
+        "a": (a_by_rows, not (gathers and a_by_rows)),
+        "b": (b_by_rows, not gathers or b_by_rows),
         "out": (True, whole_quads),
         "c": (True, whole_quads if problem.in_place else config.stores_quads),
         "bias": (True, config.stores_quads),
     }
     operands = tuple((role, _access(getattr(problem, role), *wishes[role])) for role in roles)
-    numerics = problem.numerics
-    return Kernel(config, operands, numerics.mode, numerics.activation, problem.in_place)
+    return Kernel(config, operands, problem.numerics.activation, problem.in_place)
 
 
 def _access(matrix: Matrix, by_rows: bool, may_vectorise: bool) -> Access:
     along, across = (matrix.col, matrix.row) if by_rows else (matrix.row, matrix.col)
     aligned = along == 1 and not any(x % 4 for x in (matrix.offset, across, *matrix.batch))
     vector = may_vectorise and (aligned or matrix.form != "strided")
-    return Access(matrix.dtype, by_rows, vector, matrix.form)
+    # Padding only allows vectors. It changes no source, so such kernels are shared.
+    form = "strided" if matrix.form == "padded" else matrix.form
+    return Access(matrix.dtype, by_rows, vector, form)

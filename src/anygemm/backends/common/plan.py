@@ -1,12 +1,15 @@
 """A Plan: the launches and temporaries that compute a Problem on a GPU."""
 
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...layout import ceil_div
 from ...problem import Problem
 from .configs import Config
 from .kernel import Kernel, kernel_for
+
+#: The kernels index this many batch axes. More take several launches.
+BATCH_AXES = 2
 
 
 class Launch(NamedTuple):
@@ -24,6 +27,11 @@ class Launch(NamedTuple):
     ) -> "Launch":
         kernel = kernel_for(config, problem, tuple(buffers))
         return Launch(kernel, problem, tuple(buffers.items()), splits, part or problem.k)
+
+    def using(self, role: str, buffer: str, **changes: Any) -> "Launch":
+        """With one more buffer, and the changes that make the kernel use it."""
+        kernel = self.kernel._replace(**changes)
+        return self._replace(kernel=kernel, buffers=(*self.buffers, (role, buffer)))
 
     @property
     def tiles(self) -> int:

@@ -1,21 +1,20 @@
 """From a Problem and a choice of kernel to a Plan. Pure: it needs no device."""
 
-import math
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
-from ...dtypes import ITEMSIZE
 from ...layout import Layout, ceil_div, round_up
 from ...partition import pieces
-from ...problem import Matrix, Numerics, Problem
-from .configs import PANELS, Config, Copy, Direct, Random, Reduce, Repack
-from .plan import Launch, Plan
+from ...problem import Numerics, Problem
+from .configs import Config, Direct, Integer, Lanes, Reduce
+from .copies import matrix_of, panel_bytes, panel_layout, repack
+from .kernel import Arithmetic
+from .plan import BATCH_AXES, Launch, Plan, tile_count
 
-#: No temporary is larger than this. A Plan has at most three.
+#: No temporary is larger than this, and a Plan has at most three.
 WORKSPACE = 64 << 20
-#: The kernels index this many batch axes. More take several launches.
-BATCH_AXES = 2
-#: llvmpipe silently ends a thread's loops after 65535 trips in all, so no thread makes more.
+#: llvmpipe silently ends a thread's loops after 65535 trips in all, so no thread comes near.
 MOST_TRIPS = 32768
 
 
@@ -26,13 +25,20 @@ class Choice(NamedTuple):
     transposed: bool = False
 
 
-def plan_product(problem: Problem, choose: Callable[[Problem], Choice]) -> Plan:
-    plans: dict[Problem, Plan] = {}
+def plan_product(problem: Problem, choose: Callable[[Problem], Choice], exact: Arithmetic) -> Plan:
+    """`exact` is the arithmetic that gives that mode's bits on the device."""
 
+    @cache
     def plan(piece: Problem) -> Plan:
-        if piece not in plans:
-            plans[piece] = _plan_piece(piece, choose(piece))
-        return plans[piece]
+        config, splits, transposed = choose(piece)
+        names = {role: role for role, _ in piece.matrices()}
+        if transposed:
+            piece, names = piece.transposed(), names | {"a": "b", "b": "a"}
+        if piece.numerics.mode == "exact":
+            return _in_order(config, piece, names, exact)
+        if isinstance(config, Direct):
+            return _from_panels(config, piece, names, splits)
+        return _any_order(config, piece, names, splits)
 
     def fits(piece: Problem) -> bool:
         if len(piece.batch) > BATCH_AXES:
@@ -42,97 +48,76 @@ def plan_product(problem: Problem, choose: Callable[[Problem], Choice]) -> Plan:
     return Plan.join(map(plan, pieces(problem, fits)))
 
 
-def plan_copy(problem: Problem) -> Plan:
-    parts = pieces(_as_bits(problem), lambda piece: len(piece.batch) <= BATCH_AXES)
-    return Plan(tuple(Launch.of(Copy(), part, {"out": "out", "c": "c"}) for part in parts))
+def _from_panels(config: Config, problem: Problem, names: dict[str, str], splits: int) -> Plan:
+    plans = []
+    for role in "ab":
+        source, form = problem.layout(role), f"{role}_panels"
+        if source.form != form:
+            target = panel_layout(source, form)
+            launch = repack(source, target, (names[role], form))
+            plans.append(Plan((launch,), ((form, panel_bytes(target)),)))
+            problem = problem._replace(**{role: matrix_of(target)})  # type: ignore[arg-type]
+            names = names | {role: form}
+    return Plan.join([*plans, _any_order(config, problem, names, splits)])
 
 
-def plan_random(size: int, seed: int) -> Plan:
-    out = Matrix("float32", 0, 0, 1, form="padded")
-    return Plan((Launch.of(Random(), Problem((), 1, seed, size, out, out, out), {"out": "out"}),))
-
-
-def panel_layout(source: Layout, form: str) -> Layout:
-    """The layout of a stack of matrices in a packed form, broadcast axes kept.
-
-    The row stride is that of a whole row of blocks, and the column stride that of one block.
-    """
-    (rows, cols), (block_rows, block_cols) = source.shape[-2:], PANELS[form]
-    row = round_up(cols, block_cols) * block_rows
-    step, strides = ceil_div(rows, block_rows) * row, [row, block_rows * block_cols]
-    for size, stride in zip(source.shape[-3::-1], source.strides[-3::-1], strict=True):
-        strides.insert(0, step if stride else 0)
-        step *= size if stride else 1
-    return Layout(source.dtype, source.shape, tuple(strides), 0, form)
-
-
-def panel_bytes(layout: Layout) -> int:
-    matrix = ceil_div(layout.shape[-2], PANELS[layout.form][0]) * layout.strides[-2]
-    copies = (n for n, stride in zip(layout.shape[:-2], layout.strides, strict=False) if stride)
-    return math.prod(copies) * matrix * ITEMSIZE[layout.dtype]
-
-
-def repack(source: Layout, target: Layout, names: tuple[str, str]) -> Launch:
-    """The launch that writes `source` into the packed form of `target`, padding included."""
-    block_rows, block_cols = PANELS[target.form]
-    *entries, rows, cols = target.shape
-    batch = tuple(n if stride else 1 for n, stride in zip(entries, target.strides, strict=False))
-    c, out = _matrix(source), _matrix(target)
-    # The kernel learns the true size from k and part, since m and n include the padding.
-    padded = Problem(
-        batch, round_up(rows, block_rows), rows, round_up(cols, block_cols), c, c, out, c
-    )
-    return Launch.of(Repack(), _as_bits(padded), {"out": names[1], "c": names[0]}, part=cols)
-
-
-def _matrix(layout: Layout) -> Matrix:
-    *batch, row, col = layout.strides
-    return Matrix(layout.dtype, layout.offset, row, col, tuple(batch), layout.form)
-
-
-def _as_bits(copy: Problem) -> Problem:
-    """A copy within one 16-bit type moves raw words, which keeps the payload of a NaN."""
-    if copy.a.dtype != copy.out.dtype or ITEMSIZE[copy.out.dtype] != 2:
-        return copy
-    return copy.map(lambda _, matrix: matrix._replace(dtype="uint16"))
-
-
-def _plan_piece(problem: Problem, choice: Choice) -> Plan:
-    config = choice.config
-    names = {role: role for role, _ in problem.matrices()}
-    if choice.transposed:
-        problem = problem.transposed()
-        names |= {"a": "b", "b": "a"}
-    launches: list[Launch] = []
-    temporaries: list[tuple[str, int]] = []
-
-    if isinstance(config, Direct):
-        for role in "ab":
-            source, form = problem.layout(role), f"{role}_panels"
-            if source.form != form:
-                target = panel_layout(source, form)
-                launches.append(repack(source, target, (names[role], form)))
-                temporaries.append((form, panel_bytes(target)))
-                problem = problem._replace(**{role: _matrix(target)})  # type: ignore[arg-type]
-                names[role] = form
-
-    splits = max(choice.splits, ceil_div(problem.k, MOST_TRIPS * config.step))
+def _any_order(config: Config, problem: Problem, names: dict[str, str], splits: int) -> Plan:
+    """One launch, or parts of K side by side and then their sum."""
+    splits = max(splits, ceil_div(problem.k, MOST_TRIPS * config.step))
     part = round_up(ceil_div(max(problem.k, 1), splits), config.step)
     splits = ceil_div(problem.k, part)
     if splits <= 1:
-        launches.append(Launch.of(config, problem, names))
-        return Plan(tuple(launches), tuple(temporaries))
+        return Plan((Launch.of(config, problem, names),))
 
-    # Raw sums, as [entry, split, m, n rounded up to whole vectors].
-    pitch = round_up(problem.n, 4)
-    stack = Layout.dense("float32", (*problem.batch, splits * problem.m, pitch))
-    sums = _matrix(stack)._replace(form="padded")
-    partial = Problem(problem.batch, problem.m, problem.k, problem.n, problem.a, problem.b, sums)
-    partial = partial._replace(numerics=Numerics(problem.numerics.mode))
-    inputs = {"a": names.pop("a"), "b": names.pop("b"), "out": "sums"}
-    depth = 1 if splits < 16 else 8 if splits < 256 else 32
-    launches += [
-        Launch.of(config, partial, inputs, splits, part),
-        Launch.of(Reduce(depth), problem._replace(k=splits, a=sums), {"a": "sums", **names}),
-    ]
-    return Plan(tuple(launches), (*temporaries, ("sums", stack.nbytes)))
+    partial, nbytes = _raw_sums(problem, splits * problem.m, round_up(problem.n, 4), "padded")
+    reduce = Reduce(depth=1 if splits < 16 else 8 if splits < 256 else 32)
+    finishing = {role: name for role, name in names.items() if role != "b"} | {"a": "sums"}
+    launches = (
+        Launch.of(config, partial, {"a": names["a"], "b": names["b"], "out": "sums"}, splits, part),
+        Launch.of(reduce, problem._replace(k=splits, a=partial.out), finishing),
+    )
+    return Plan(launches, (("sums", nbytes),))
+
+
+def _in_order(
+    config: Config, problem: Problem, names: dict[str, str], arithmetic: Arithmetic
+) -> Plan:
+    """Parts of K one after another, each carrying on from the sums of the last."""
+    lanes = isinstance(config, Lanes)
+    integer = Lanes(8, 1) if lanes else Integer()
+    if arithmetic == "integer" or isinstance(config, Integer):
+        config, arithmetic = integer, "integer"
+    guard = config.tile if arithmetic in ("flushing", "guarded") else None
+    kernels: list[tuple[Config, Arithmetic]] = [(config, arithmetic)]
+    temporaries = {}
+    if guard:
+        kernels.append((integer, "integer"))
+        temporaries["guard"] = 4 * tile_count(config, problem)
+
+    # The integer kernels make a trip for each value of k in a lane.
+    longest = MOST_TRIPS * (32 if lanes else 1)
+    launches, carry = [], None
+    for index, start in enumerate(range(0, max(problem.k, 1), longest)):
+        part, buffers = problem.terms(start, min(start + longest, problem.k)), names
+        if start + longest < problem.k:
+            pitch, form = (32, "lanes") if lanes else (round_up(problem.n, 4), "padded")
+            buffers = {"a": names["a"], "b": names["b"], "out": f"sums {index % 2}"}
+            part, temporaries[buffers["out"]] = _raw_sums(part, problem.m, pitch, form)
+        for each, how in kernels:
+            launch = Launch.of(each, part, buffers)
+            launch = launch._replace(kernel=launch.kernel._replace(arithmetic=how))
+            if guard:
+                launch = launch.using("guard", "guard", guard=guard)
+            if carry:
+                launch = launch.using("carry", carry, carry=True)
+            launches.append(launch)
+        carry = buffers["out"]
+    return Plan(tuple(launches), tuple(temporaries.items()))
+
+
+def _raw_sums(problem: Problem, rows: int, pitch: int, form: str) -> tuple[Problem, int]:
+    """The Problem with no epilogue, writing float32 to a dense temporary, and its bytes."""
+    stack = Layout.dense("float32", (*problem.batch, rows, pitch))._replace(form=form)
+    numerics = Numerics(problem.numerics.mode, gemv=problem.numerics.gemv)
+    bare = problem._replace(c=None, bias=None, numerics=numerics, in_place=False)
+    return bare._replace(out=matrix_of(stack)), stack.nbytes

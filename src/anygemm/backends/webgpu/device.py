@@ -1,7 +1,9 @@
 """One WebGPU adapter as a back end: opens it, compiles kernels and records dispatches."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,15 +12,18 @@ import wgpu
 from ...backend import Tensor
 from ...errors import DeviceError
 from ...layout import ceil_div
+from ...problem import Problem
 from ..common.configs import Limits
 from ..common.gpu import Gpu
-from ..common.kernel import Kernel
-from ..common.plan import Launch
-from . import native, profiles, shaders
+from ..common.kernel import Arithmetic, Kernel
+from ..common.plan import Launch, Plan
+from . import native, probe, profiles, shaders
 from .pool import Buffer, Pool
 from .queue import Queue
 
 _GROUPS_PER_AXIS = 65535
+#: What `exact` tries next when a kernel fails its probe.
+_FALLBACK: dict[Arithmetic, Arithmetic] = {"flushing": "guarded", "guarded": "integer"}
 _OPTIONAL_FEATURES = ("immediates", "timestamp-query")
 #: The limits that the kernels depend on, at the values that every adapter must reach.
 DEFAULT_LIMITS = {
@@ -65,7 +70,12 @@ class WebGpu(Gpu):
             limits["max-compute-invocations-per-workgroup"], limits["max-compute-workgroup-size-x"]
         )
         shared_bytes = limits["max-compute-workgroup-storage-size"]
-        super().__init__(profiles.for_adapter(info), Limits(threads, shared_bytes))
+        component_stores = info["backend_type"] == "Vulkan" and not minimal
+        super().__init__(
+            profiles.for_adapter(info), Limits(threads, shared_bytes, component_stores)
+        )
+        self.exact_arithmetic = "flushing"
+        self._proven: set[Kernel] = set()
         self.pipelines: dict[Kernel, Any] = {}
         self._layouts = lru_cache(None)(self._create_layouts)
         self._bind_group = lru_cache(2048)(self._create_bind_group)
@@ -100,6 +110,30 @@ class WebGpu(Gpu):
     def overlaps(self, first: Tensor, second: Tensor) -> bool:
         # WebGPU tracks whole buffers, so disjoint views of one count too.
         return first.buffer is second.buffer
+
+    def proven_plan(self, problem: Problem) -> Plan:
+        plan = self.plan(problem)
+        # In `exact`, each float kernel is followed by the integer kernel that stands behind it.
+        for shortcut, judge in pairwise(launch.kernel for launch in plan.launches):
+            if shortcut.arithmetic not in _FALLBACK or shortcut in self._proven:
+                continue
+            if not probe.passes(self, shortcut, judge):
+                self._distrust(shortcut)
+                return self.proven_plan(problem)
+            self._proven.add(shortcut)
+        return plan
+
+    def _distrust(self, kernel: Kernel) -> None:
+        self.exact_arithmetic = _FALLBACK[kernel.arithmetic]
+        self._product.cache_clear()
+        if self.exact_arithmetic == "integer":
+            warnings.warn(
+                f"the driver of {self.id} ({self.name}; {self.driver}) changes float arithmetic in "
+                f"'{kernel.config}', so exact mode uses integer arithmetic there: the same bits, "
+                "but much slower. Please report the output of `anygemm verify`.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
 
     def prepare(self, launch: Launch) -> Step:
         kernel, problem = launch.kernel, launch.problem

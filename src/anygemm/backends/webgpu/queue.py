@@ -103,23 +103,9 @@ class Queue:
         """Time each call of `work` as one pass between two of the device's timestamps."""
         stamps = self._device.create_query_set(type="timestamp", count=2 * repeats)
         for index in range(repeats):
-            self._timing = True
-            try:
-                if before:
-                    before()
-                timed = self._pass = self._commands().begin_compute_pass(
-                    timestamp_writes={
-                        "query_set": stamps,
-                        "beginning_of_pass_write_index": 2 * index,
-                        "end_of_pass_write_index": 2 * index + 1,
-                    }
-                )
-                work()
-                if self._pass is not timed:
-                    raise RuntimeError("the device's timer cannot span a copy to or from the host")
-            finally:
-                self._timing = False
-                self.submit()
+            # The pool may interrupt the first try, to free memory.
+            if not any(self._timed(work, before, stamps, 2 * index) for _ in range(2)):
+                raise RuntimeError("the device's timer cannot span a copy to or from the host")
         ticks = np.empty(2 * repeats, np.uint64)
         usage = BufferUsage.QUERY_RESOLVE | BufferUsage.COPY_SRC
         resolved = self._device.create_buffer(size=ticks.nbytes, usage=usage)
@@ -127,6 +113,27 @@ class Queue:
         self._commands().resolve_query_set(stamps, 0, ticks.size, resolved, 0)
         self.read(resolved, 0, ticks.view(np.uint8))
         return [int(n) * native.seconds_per_tick(self._device) for n in ticks[1::2] - ticks[::2]]
+
+    def _timed(
+        self, work: Callable[[], object], before: Callable[[], object] | None, stamps: Any, at: int
+    ) -> bool:
+        """Whether all of `work` went into the pass that has the timestamps."""
+        self._timing = True
+        try:
+            if before:
+                before()
+            timed = self._pass = self._commands().begin_compute_pass(
+                timestamp_writes={
+                    "query_set": stamps,
+                    "beginning_of_pass_write_index": at,
+                    "end_of_pass_write_index": at + 1,
+                }
+            )
+            work()
+            return self._pass is timed
+        finally:
+            self._timing = False
+            self.submit()
 
     def _commands(self) -> Any:
         """The encoder, with no pass open."""

@@ -8,18 +8,17 @@ from ..common.kernel import Kernel
 from ..common.plan import Launch
 
 #: Binding 0 is the parameters, where the adapter has no immediates.
-BINDINGS = {"a": 1, "b": 2, "out": 3, "c": 4, "bias": 5}
-WRITTEN = ("out",)
+BINDINGS = {"a": 1, "b": 2, "out": 3, "c": 4, "bias": 5, "guard": 6, "carry": 7}
+WRITTEN = ("out", "guard")
 
 _WALK = ("offset", "row", "col", "outer", "inner")
 #: 128 bytes, which is all the room for immediates that Vulkan promises.
-PARAMETERS = {
-    **dict.fromkeys(("m", "n", "k", "tiles", "splits", "part", "inner"), "u32"),
-    **dict.fromkeys(("alpha", "beta"), "f32"),
-    **{f"{role}_{name}": "u32" for role in ("a", "b", "out", "c") for name in _WALK},
-    **{f"bias_{name}": "u32" for name in _WALK[:3]},
-}
-_STRUCT = struct.Struct("<" + "".join("f" if t == "f32" else "I" for t in PARAMETERS.values()))
+PARAMETERS = (
+    *("m", "n", "k", "tiles", "splits", "part", "inner", "alpha", "beta"),
+    *(f"{role}_{name}" for role in ("a", "b", "out", "c") for name in _WALK),
+    *(f"bias_{name}" for name in _WALK[:3]),
+)
+_STRUCT = struct.Struct("<7I2f23I")
 PARAMETER_BYTES = _STRUCT.size
 
 
@@ -36,7 +35,8 @@ def source(kernel: Kernel, immediates: bool) -> str:
 
 def bound_roles(kernel: Kernel) -> list[str]:
     """One buffer cannot be bound twice if it is written, so c is then read through out."""
-    return [role for role, _ in kernel.operands if not (role == "c" and kernel.in_place)]
+    roles = [role for role, _ in kernel.operands if not (role == "c" and kernel.in_place)]
+    return roles + ["guard"] * bool(kernel.guard) + ["carry"] * kernel.carry
 
 
 def parameters(launch: Launch) -> bytes:

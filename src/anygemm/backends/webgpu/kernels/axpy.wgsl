@@ -9,6 +9,8 @@
 // Rows and columns past the edge repeat the last one and are not stored. Any strides work.
 {% include "parts/prelude.wgsl" %}
 
+{% include "parts/arithmetic.wgsl" %}
+
 {% include "parts/epilogue.wgsl" %}
 
 const WIDTH = {{ config.width }}u;

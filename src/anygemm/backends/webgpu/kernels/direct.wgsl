@@ -6,6 +6,8 @@
 // neighbouring threads load neighbouring vectors. Twelve loads feed 128 multiply-adds.
 {% include "parts/prelude.wgsl" %}
 
+{% include "parts/arithmetic.wgsl" %}
+
 {% include "parts/epilogue.wgsl" %}
 
 {% include "parts/entry.wgsl" %}

@@ -8,6 +8,8 @@
 // Rows and columns past the edge repeat the last one and are not stored. Any strides work.
 {% include "parts/prelude.wgsl" %}
 
+{% include "parts/arithmetic.wgsl" %}
+
 {% include "parts/epilogue.wgsl" %}
 
 const LANES = {{ lanes }}u;
@@ -41,12 +43,12 @@ fn add_products(x: vec4f, y: vec4f, sum: f32) -> f32 {
         // All loads of b are asked for before the first is used.
 {% for u in range(unroll) %}
   {% for j in range(cols) %}
-        let y{{ u }}_{{ j }} = b_quad(b{{ j }} + b_at(k + {{ u * lanes * 4 }}u, 0u), 4u);
+        let y{{ u }}_{{ j }} = b_take(b_quad(b{{ j }} + b_at(k + {{ u * lanes * 4 }}u, 0u), 4u));
   {% endfor %}
 {% endfor %}
 {% for u in range(unroll) %}
   {% for i in range(rows) %}
-        let x{{ u }}_{{ i }} = a_quad(a{{ i }} + a_at(0u, k + {{ u * lanes * 4 }}u), 4u);
+        let x{{ u }}_{{ i }} = a_take(a_quad(a{{ i }} + a_at(0u, k + {{ u * lanes * 4 }}u), 4u));
   {% endfor %}
 {{ multiply(u) }}
 {%- endfor %}
@@ -54,10 +56,10 @@ fn add_products(x: vec4f, y: vec4f, sum: f32) -> f32 {
     for (; k < task.k_end; k += LANES * 4u) {
         let count = task.k_end - k;
 {% for j in range(cols) %}
-        let y0_{{ j }} = keep(b_quad(b{{ j }} + b_at(k, 0u), count), count);
+        let y0_{{ j }} = b_take(keep(b_quad(b{{ j }} + b_at(k, 0u), count), count));
 {% endfor %}
 {% for i in range(rows) %}
-        let x0_{{ i }} = keep(a_quad(a{{ i }} + a_at(0u, k), count), count);
+        let x0_{{ i }} = a_take(keep(a_quad(a{{ i }} + a_at(0u, k), count), count));
 {% endfor %}
 {{ multiply(0) }}    }
 

@@ -7,5 +7,5 @@
     h = (h ^ (h >> vec4u(15u))) * 0x846ca68bu;
     h ^= h >> vec4u(16u);
     // A 24-bit integer times a power of two: no step rounds, so no compiler can change a bit.
-    store(task.col, vec4f(vec4i(h >> vec4u(8u)) - 0x800000) * 0x1p-23f, 4u);
+    store(task.col, bitcast<vec4u>(vec4f(vec4i(h >> vec4u(8u)) - 0x800000) * 0x1p-23f), 4u);
 }

@@ -24,7 +24,7 @@ fn main(
     let task = locate(min(index, p.tiles - 1u));
     var sums = vec4f();
     for (var part = thread / WIDTH; part < p.k; part += DEPTH) {
-        sums += a_quad(task.a + a_at(part * p.m + task.row, task.col), 4u);
+        sums += bitcast<vec4f>(a_quad(task.a + a_at(part * p.m + task.row, task.col), 4u));
     }
 {% if depth > 1 %}
     parts[thread] = sums;

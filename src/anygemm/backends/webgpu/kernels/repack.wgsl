@@ -4,7 +4,7 @@
 {% include "parts/prelude.wgsl" %}
 
 {% include "parts/entry.wgsl" %}
-    var values = vec4f();
+    var values = vec4u();
     if task.row < p.k && task.col < p.part {
         let count = p.part - task.col;
         values = keep(c_quad(task.c + c_at(task.row, task.col), count), count);

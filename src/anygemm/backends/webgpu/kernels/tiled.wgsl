@@ -1,173 +1,117 @@
+{% import "parts/slab.wgsl" as slab with context %}
 {% set bm, bn, bk, tm, tn = config.bm, config.bn, config.bk, config.tm, config.tn %}
-{% set threads = config.threads %}
-{% set vm, vn = [tm, 4] | min, [tn, 4] | min %}
 {% set down, across = bm // tm, bn // tn %}
-{% set sum_type = "vec4f" if vn == 4 else "f32" %}
-{% set stage = config.stage if vm == 4 and vn == 4 else "scalar" %}
-{% set block = stage.startswith("block") %}
+{% set run_m, run_n = [tm, 4] | min, [tn, 4] | min %}
+{% set runs_m, runs_n = tm // run_m, tn // run_n %}
 {% set sides = [
-    dict(name="a", x=operands.a, size=bm, along_k=operands.a.by_rows, first="task.row", end="p.m"),
-    dict(name="b", x=operands.b, size=bn, along_k=not operands.b.by_rows, first="task.col", end="p.n"),
+    dict(name="a", access=operands.a, lines=bm, along_k=operands.a.by_rows, first="task.row", end="p.m"),
+    dict(name="b", access=operands.b, lines=bn, along_k=not operands.b.by_rows, first="task.col", end="p.n"),
 ] %}
+// A tiled product through workgroup memory.
+//
+// A workgroup of {{ down }} x {{ across }} threads computes {{ bm }} x {{ bn }} outputs, {{ tm }} x {{ tn }} a thread, in slabs of {{ bk }} values
+// of k. A thread's rows, and its columns, come in runs of up to four that are spread over the tile,
+// so that neighbouring threads read neighbouring vectors.
+//
+// Nothing waits for what it has just asked for. The next slab travels to registers during this
+// one's arithmetic, and then to the other half of workgroup memory: one barrier a slab. The
+// operands for the next k are read before this k is multiplied, across that barrier too.
+//
+// The loop checks no edge. Rows and columns past the edge repeat the last one and are not stored,
+// and the odd part of K comes first, filled up with zeros. K must not be 0. Any strides work.
 {% include "parts/prelude.wgsl" %}
+
+{% include "parts/arithmetic.wgsl" %}
+
 {% include "parts/epilogue.wgsl" %}
-{% set unit = 1 if stage == "scalar" else 4 %}
-{% for s in sides %}
-const {{ s.name }}_PITCH = {{ (s.size + config.pad) // unit }}u;
-var<workgroup> {{ s.name }}_slab: array<{{ "f32" if unit == 1 else "vec4f" }}, {{ 2 * bk * (s.size + config.pad) // unit }}>;
+
+{% for side in sides %}
+{{ slab.declare(side) }}
 {% endfor %}
-
-{% macro each_load(s) %}
-  {% set w = 4 if s.x.vector else 1 %}
-  {% set rows = 4 if block and (s.along_k or w == 1) else 1 %}
-  {% set items = s.size * bk // w // rows %}
-  {% for t in range((items + threads - 1) // threads) %}
-    {% for r in range(rows) %}
-{{ caller(s.name ~ t ~ "_" ~ r, t, r, w, rows, items) }}
-    {%- endfor %}
-  {% endfor %}
-{% endmacro %}
-
-{% macro stash(s, side) %}
-  {% call(id, t, r, w, rows, items) each_load(s) %}
-    {% if r == 0 %}
-      {% set slab, pitch, base = s.name ~ "_slab", s.name ~ "_PITCH", s.name ~ t %}
-      {% set at = "%s * %du * %s + %s_slot" % (side, bk, pitch, id) %}
-        {{ "if thread < %du " % (items - t * threads) if items < (t + 1) * threads else "" }}{
-      {% if rows == 4 %}
-        {% for q in range(4) %}
-            let v{{ q }} = {{ s.name }}_widen({{ base }}_{{ q }});
-        {% endfor %}
-        {% for j in range(w) %}
-          {% set c = "." ~ "xyzw"[j] if w == 4 else "" %}
-            {{ slab }}[{{ at }} + {{ j }}u * {{ pitch }}] = vec4f(v0{{ c }}, v1{{ c }}, v2{{ c }}, v3{{ c }});
-        {% endfor %}
-      {% else %}
-            let v = {{ s.name }}_widen({{ id }});
-        {% if unit == 4 and w == 4 and not s.along_k %}
-            {{ slab }}[{{ at }}] = v;
-        {% else %}
-          {% for j in range(w) %}
-            {{ slab }}[{{ at }} + {{ j }}u{{ " * " ~ pitch if s.along_k else "" }}]{{ "[%s_e %% 4u]" % id if unit == 4 else "" }} = v{{ "." ~ "xyzw"[j] if w == 4 else "" }};
-          {% endfor %}
-        {% endif %}
-      {% endif %}
-        }
-    {% endif %}
-  {% endcall %}
-{% endmacro %}
-
-{% macro fragment(name, k, i, v, span) -%}
-{% set at = "%s_read + %du * %s_PITCH + %du" % (name, k, name, i * span * v // unit) %}
-{%- if unit == 4 or v == 1 -%}
-{{ name }}_slab[{{ at }}]
-{%- else -%}
-vec{{ v }}f({% for j in range(v) %}{{ name }}_slab[{{ at }} + {{ j }}u]{{ ", " if not loop.last }}{% endfor %})
-{%- endif %}
+{% macro run(name, k, index, length, place) -%}
+  {% set vector = "%s_slab[%s_read + %du * %s_PITCH + %du]" % (name, name, k, name | upper, index) %}
+  {%- if length == 4 %}{{ vector }}{% else -%}
+vec4f({% for j in range(4) %}{{ vector }}[{{ place }} % 4u + {{ j % length }}u]{{ ", " if not loop.last }}{% endfor %})
+  {%- endif %}
 {%- endmacro %}
-
-{% macro read(k, tag, declare) %}
-  {% for i in range(tm // vm) %}
-        {{ declare }}x{{ tag }}_{{ i }} = {{ fragment("a", k, i, vm, down) }};
+{% macro read(k, keyword) %}
+  {% for i in range(runs_m) %}
+        {{ keyword }}x{{ k }}_{{ i }} = {{ run("a", k, i * down, run_m, "row") }};
   {% endfor %}
-  {% for j in range(tn // vn) %}
-        {{ declare }}y{{ tag }}_{{ j }} = {{ fragment("b", k, j, vn, across) }};
-  {% endfor %}
-{% endmacro %}
-
-{% macro multiply(tag) %}
-  {% for i in range(tm) %}
-    {% for j in range(tn // vn) %}
-        s{{ i }}_{{ j }} = fma({{ sum_type }}(x{{ tag }}_{{ i // vm }}{{ "." ~ "xyzw"[i % vm] if vm > 1 }}), y{{ tag }}_{{ j }}, s{{ i }}_{{ j }});
-    {% endfor %}
+  {% for j in range(runs_n) %}
+        {{ keyword }}y{{ k }}_{{ j }} = {{ run("b", k, j * across, run_n, "col") }};
   {% endfor %}
 {% endmacro %}
-
-{% macro turn() %}
-        side ^= 1u;
-        {{ "if more " if config.branch }}{
-  {% for s in sides %}
-{{ stash(s, "side") }}
-  {% endfor %}
-        }
-        workgroupBarrier();
-        a_read = side * {{ bk }}u * a_PITCH + ty * {{ vm // unit }}u;
-        b_read = side * {{ bk }}u * b_PITCH + tx * {{ vn // unit }}u;
-{% endmacro %}
-
 {% include "parts/entry.wgsl" %}
-{% set lx = [across, 8] | min if down * [across, 8] | min >= 32 else 32 // down %}
-    let tx = thread / 32u % {{ across // lx }}u * {{ lx }}u + thread % {{ lx }}u;
-    let ty = thread / 32u / {{ across // lx }}u * {{ 32 // lx }}u + thread % 32u / {{ lx }}u;
-    let slabs = (task.k_end - task.k + {{ bk - 1 }}u) / {{ bk }}u;
-    let head = task.k_end - task.k - (slabs - 1u) * {{ bk }}u;
-{% for s in sides %}
-  {% set at = "a_at(%(e)s, %(k)s)" if s.name == "a" else "b_at(%(k)s, %(e)s)" %}
-    var {{ s.name }}_shift = {{ at % dict(e="0u", k="head") }};
-    let {{ s.name }}_step = {{ at % dict(e="0u", k="%du" % bk) }};
-  {% call(id, t, r, w, rows, items) each_load(s) %}
-    {% set item = "(thread + %du) %% %du" % (t * threads, items) %}
-    {% if s.along_k %}
-    let {{ id }}_k = {{ item }} % {{ bk // w }}u * {{ w }}u;
-    let {{ id }}_e = {{ item }} / {{ bk // w }}u * {{ rows }}u + {{ r }}u;
-    {% else %}
-    let {{ id }}_k = {{ item }} / {{ s.size // w // rows }}u;
-    let {{ id }}_e = {{ item }} % {{ s.size // w // rows }}u * {{ w * rows }}u + {{ r }}u;
-    {% endif %}
-    let {{ id }}_slot = {{ id }}_k * {{ s.name }}_PITCH + {{ id }}_e / {{ unit }}u;
-    let {{ id }}_line = min({{ s.first }} + {{ id }}_e, ({{ s.end }} - 1u){{ " & ~3u" if w == 4 and not s.along_k }});
-    let {{ id }}_at = task.{{ s.name }} + {{ at % dict(e=id ~ "_line", k="task.k + " ~ id ~ "_k") }};
-    var {{ id }} = {{ "u32" if w == 1 else "vec4u" if s.x.dtype == "float32" else "vec2u" }}();
-    if {{ id }}_k < head { {{ id }} = {{ s.name }}_load({{ id }}_at); }
-  {% endcall %}
-{{ stash(s, "0u") }}
-{% endfor %}
+    // Each 32 threads form a block, since they tend to run together and then share their reads.
+{% set wide = [[across, 8] | min, 32 // down] | max %}
+    let row = (thread / {{ 32 * across // wide }}u * {{ 32 // wide }}u + thread % 32u / {{ wide }}u) * {{ run_m }}u;
+    let col = (thread / 32u % {{ across // wide }}u * {{ wide }}u + thread % {{ wide }}u) * {{ run_n }}u;
+    let length = task.k_end - task.k;
+    let slabs = (length + {{ bk - 1 }}u) / {{ bk }}u;
+    let head = length - (slabs - 1u) * {{ bk }}u;
+    var half = 0u;
+{% if guard %}
+    clear_range(thread);
+{% endif %}
+{% for side in sides %}
+
+{{ slab.start(side) }}{{ slab.stash(side) | replace("\n        ", "\n") | replace("        ", "", 1) }}
+{%- endfor %}
     workgroupBarrier();
-    var side = 0u;
-    var a_read = ty * {{ vm // unit }}u;
-    var b_read = tx * {{ vn // unit }}u;
+
 {% for i in range(tm) %}
-  {% for j in range(tn // vn) %}
-    var s{{ i }}_{{ j }} = {{ sum_type }}();
+  {% for j in range(runs_n) %}
+    var s{{ i }}_{{ j }} = first_sums(task, task.row + row + {{ i // 4 * down * 4 + i % 4 }}u, task.col + col + {{ j * across * 4 }}u, {{ run_n }}u);
   {% endfor %}
 {% endfor %}
-{% if config.loop == "ahead" %}
-{{ read(0, 0, "var ") }}
-{% endif %}
+    var a_read = row / 4u;
+    var b_read = col / 4u;
+{{ read(0, "var ") | replace("        ", "    ") }}
     for (var slab = 1u; slab <= slabs; slab++) {
         let more = slab < slabs;
         {{ "if more " if config.branch }}{
-{% for s in sides %}
-  {% call(id, t, r, w, rows, items) each_load(s) %}
-    {% if config.branch %}
-            {{ id }} = {{ s.name }}_load({{ id }}_at + {{ s.name }}_shift);
-    {% else %}
-            {{ id }} = {{ s.name }}_load(select(0u, {{ id }}_at + {{ s.name }}_shift, more));
-    {% endif %}
-  {% endcall %}
-            {{ s.name }}_shift += {{ s.name }}_step;
-{% endfor %}
-        }
+{{ slab.fetch(sides[0]) }}{{ slab.fetch(sides[1]) }}        }
 {% for k in range(bk) %}
-  {% if config.loop == "ahead" %}
-    {% if loop.last %}
-{{ turn() }}
-{{ read(0, 0, "") }}
-    {% else %}
-{{ read(k + 1, k + 1, "let ") }}
-    {% endif %}
-  {% else %}
-{{ read(k, k, "let ") }}
+
+  {% if loop.last %}
+        half ^= {{ bk }}u;
+        {{ "if more " if config.branch }}{
+{{ slab.stash(sides[0]) }}{{ slab.stash(sides[1]) }}        }
+        workgroupBarrier();
+        a_read = half * A_PITCH + row / 4u;
+        b_read = half * B_PITCH + col / 4u;
   {% endif %}
-{{ multiply(k) }}
-{% endfor %}
-{% if config.loop != "ahead" %}
-{{ turn() }}
-{% endif %}
-    }
-{% for i in range(tm) %}
-  {% for j in range(tn // vn) %}
-    finish(task, task.row + ty * {{ vm }}u + {{ i // vm * down * vm + i % vm }}u, task.col + tx * {{ vn }}u + {{ j * across * vn }}u, vec4f(s{{ i }}_{{ j }}), {{ vn }}u);
+{{ read(0, "") if loop.last else read(k + 1, "let ") }}
+  {%- for at in range(tm * runs_n) %}
+    {# Any order is right. These two leave the fewest register conflicts, by measurement. #}
+    {% set j = at % runs_n if arithmetic == "fused" else at // tm %}
+    {% set i = at // runs_n if arithmetic == "fused" else tm - 1 - at % tm if j % 2 else at % tm %}
+        s{{ i }}_{{ j }} = multiply_add(x{{ k }}_{{ i // 4 }}.{{ "xyzw"[i % 4] * 4 }}, y{{ k }}_{{ j }}, s{{ i }}_{{ j }});
   {% endfor %}
 {% endfor %}
+    }
+
+{% if guard %}
+    share_range();
+    workgroupBarrier();
+    if !vouch(task, tile_range(), thread == 0u) {
+        return;
+    }
+{% endif %}
+{% if arithmetic == "fused" and activation in (None, "relu", "relu6") and operands.out.dtype == "float32" %}
+  {% for i in range(tm) %}
+    {% for j in range(runs_n) %}
+    finish(task, task.row + row + {{ i // 4 * down * 4 + i % 4 }}u, task.col + col + {{ j * across * 4 }}u, s{{ i }}_{{ j }}, {{ run_n }}u);
+    {% endfor %}
+  {% endfor %}
+{% else %}
+    // This epilogue is too long to unroll. Indexed sums would leave the registers, so they move up.
+    for (var i = 0u; i < {{ tm }}u; i++) {
+  {% for j in range(runs_n) %}
+        finish(task, task.row + row + i / 4u * {{ down * 4 }}u + i % 4u, task.col + col + {{ j * across * 4 }}u, s0_{{ j }}, {{ run_n }}u);
+       {% for i in range(1, tm) %} s{{ i - 1 }}_{{ j }} = s{{ i }}_{{ j }};{% endfor +%}
+  {% endfor %}
+    }
+{% endif %}
 }

@@ -5,6 +5,8 @@
 // other across the batch. So no thread idles, however small a matrix is. K may be 0.
 {% include "parts/prelude.wgsl" %}
 
+{% include "parts/arithmetic.wgsl" %}
+
 {% include "parts/epilogue.wgsl" %}
 
 {% include "parts/entry.wgsl" %}
@@ -15,6 +17,11 @@
     if k < task.k_end {
         let count = task.k_end - k;
 {{ block.load_b(0, "k", "count") }}{{ block.multiply(config.rows, 0, "k", "count") }}    }
+{% if guard %}
+    if !vouch(task, seen, true) {
+        return;
+    }
+{% endif %}
 {% for i in range(config.rows) %}
     finish(task, task.row + {{ i }}u, task.col, s{{ i }}, 4u);
 {% endfor %}

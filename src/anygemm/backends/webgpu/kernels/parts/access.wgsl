@@ -1,11 +1,27 @@
 {# Loads and stores of one operand in its own type, four elements at a time.
 
+   Values travel as the bits of a float32, since WGSL makes no promise about a NaN in an f32.
    Buffers are bound as 32-bit words, so 16-bit types need no `shader-f16`. A vector load may
    reach up to three elements past a row's end; buffers are padded, and callers drop those. #}
 
 {% macro word(x) -%}
 {{ "u32" if not x.vector else "vec4u" if x.dtype == "float32" else "vec2u" }}
 {%- endmacro %}
+
+{% macro widen_float16() %}
+fn widen_float16(pair: u32) -> vec2u {
+{% if arithmetic == "fused" %}
+    return bitcast<vec2u>(unpack2x16float(pair));
+{% else %}
+    // The built-in function is allowed to lose subnormals, Inf and NaN.
+    let halves = vec2u(pair, pair >> 16u);
+    let size = halves & vec2u(0x7fffu);
+    let normal = size * 0x2000u + select(vec2u(0x38000000u), vec2u(0x70000000u), size >= vec2u(0x7c00u));
+    let subnormal = bitcast<vec2u>(vec2f(size) * 0x1p-24f);
+    return ((halves & vec2u(0x8000u)) * 0x10000u) | select(normal, subnormal, size < vec2u(0x400u));
+{% endif %}
+}
+{% endmacro %}
 
 {% macro position(name, x) %}
 fn {{ name }}_at(row: u32, col: u32) -> u32 {
@@ -43,27 +59,25 @@ fn {{ name }}_load(at: u32) -> {{ word(x) }} {
 {% endif %}
 }
 
-fn {{ name }}_widen(raw: {{ word(x) }}) -> {{ "vec4f" if x.vector else "f32" }} {
+fn {{ name }}_widen(raw: {{ word(x) }}) -> {{ "vec4u" if x.vector else "u32" }} {
 {% if x.dtype == "float32" %}
-    return bitcast<{{ "vec4f" if x.vector else "f32" }}>(raw);
-{% elif x.dtype == "float16" and x.vector %}
-    return vec4f(unpack2x16float(raw.x), unpack2x16float(raw.y));
+    return raw;
 {% elif x.dtype == "float16" %}
-    return unpack2x16float(raw).x;
+    return {{ "vec4u(widen_float16(raw.x), widen_float16(raw.y))" if x.vector else "widen_float16(raw).x" }};
 {% elif x.vector %}
-    return bitcast<vec4f>(vec4u(raw.x << 16u, raw.x & 0xffff0000u, raw.y << 16u, raw.y & 0xffff0000u));
+    return vec4u(raw.x << 16u, raw.x & 0xffff0000u, raw.y << 16u, raw.y & 0xffff0000u);
 {% else %}
-    return bitcast<f32>(raw << 16u);
+    return raw << 16u;
 {% endif %}
 }
 
 // Four neighbours in a {{ "row" if x.by_rows else "column" }}, of which only the first `count` need exist.
-fn {{ name }}_quad(at: u32, count: u32) -> vec4f {
+fn {{ name }}_quad(at: u32, count: u32) -> vec4u {
 {% if x.vector %}
     return {{ name }}_widen({{ name }}_load(at));
 {% else %}
     let each = at + min(vec4u(0u, 1u, 2u, 3u), vec4u(count - 1u)) * p.{{ name }}_{{ "col" if x.by_rows else "row" }};
-    return vec4f(
+    return vec4u(
     {% for lane in "xyzw" %}
         {{ name }}_widen({{ name }}_load(each.{{ lane }})),
     {% endfor %}
@@ -79,8 +93,7 @@ fn {{ name }}_quad(at: u32, count: u32) -> vec4f {
 {% if x.dtype in ("float16", "bfloat16") %}
 // Rounds to nearest even with integers: WGSL leaves the rounding of its own conversion open.
 {% endif %}
-fn narrow(values: vec4f) -> vec4u {
-    let bits = bitcast<vec4u>(values);
+fn narrow(bits: vec4u) -> vec4u {
 {% if x.dtype == "float32" %}
     return bits;
 {% elif x.dtype == "uint16" %}
@@ -113,7 +126,7 @@ fn store_half(at: u32, bits: u32) {
 
 {% endif %}
 // Stores the first `count` of four neighbours in a row.
-fn store(at: u32, values: vec4f, count: u32) {
+fn store(at: u32, values: vec4u, count: u32) {
     let bits = narrow(values);
 {% if x.vector %}
     out[at / 4u] = {{ "bits" if x.dtype == "float32" else "bits.xz | (bits.yw << vec2u(16u))" }};

@@ -5,9 +5,9 @@
 {% macro load_b(tag, k, count=None) %}
   {% for j in range(4) %}
     {% if count %}
-        let y{{ tag }}_{{ j }} = select(vec4f(), b_quad(b0 + b_at(min({{ k }} + {{ j }}u, task.k_end - 1u), 0u), width), {{ j }}u < {{ count }});
+        let y{{ tag }}_{{ j }} = b_take(select(vec4u(), b_quad(b0 + b_at(min({{ k }} + {{ j }}u, task.k_end - 1u), 0u), width), {{ j }}u < {{ count }}));
     {% else %}
-        let y{{ tag }}_{{ j }} = b_quad(b0 + b_at({{ k }} + {{ j }}u, 0u), width);
+        let y{{ tag }}_{{ j }} = b_take(b_quad(b0 + b_at({{ k }} + {{ j }}u, 0u), width));
     {% endif %}
   {% endfor %}
 {% endmacro %}
@@ -15,12 +15,12 @@
 {% macro multiply(rows, tag, k, count=None) %}
   {% for i in range(rows) %}
     {% if count %}
-        let x{{ tag }}_{{ i }} = keep(a_quad(a{{ i }} + a_at(0u, {{ k }}), {{ count }}), {{ count }});
+        let x{{ tag }}_{{ i }} = a_take(keep(a_quad(a{{ i }} + a_at(0u, {{ k }}), {{ count }}), {{ count }}));
     {% else %}
-        let x{{ tag }}_{{ i }} = a_quad(a{{ i }} + a_at(0u, {{ k }}), 4u);
+        let x{{ tag }}_{{ i }} = a_take(a_quad(a{{ i }} + a_at(0u, {{ k }}), 4u));
     {% endif %}
     {% for j in range(4) %}
-        s{{ i }} = fma(vec4f(x{{ tag }}_{{ i }}.{{ "xyzw"[j] }}), y{{ tag }}_{{ j }}, s{{ i }});
+        s{{ i }} = multiply_add(vec4f(x{{ tag }}_{{ i }}.{{ "xyzw"[j] }}), y{{ tag }}_{{ j }}, s{{ i }});
     {% endfor %}
   {% endfor %}
 {% endmacro %}
@@ -31,6 +31,6 @@
     let b0 = task.b + b_at(0u, col);
   {% for i in range(rows) %}
     let a{{ i }} = task.a + a_at(min(task.row + {{ i }}u, p.m - 1u), 0u);
-    var s{{ i }} = vec4f();
+    var s{{ i }} = first_sums(task, task.row + {{ i }}u, col, 4u);
   {% endfor %}
 {% endmacro %}

@@ -1,19 +1,16 @@
 {# activation(alpha * sums + beta * c + bias), and the store. #}
 {% if activation %}
 // Comparisons are made on the bits, since a WGSL compiler may assume that there is no NaN.
-fn at_most(y: vec4f, negative: f32) -> vec4<bool> {
-    let bits = bitcast<vec4u>(y);
-    return (bits >= vec4u(bitcast<u32>(abs(negative)) | 0x80000000u)) & (bits <= vec4u(0xff800000u));
+fn between(bits: vec4u, low: u32, high: u32) -> vec4<bool> {
+    return bits - low <= vec4u(high - low);
 }
 
-fn activate(y: vec4f) -> vec4f {
-  {% if activation == "relu" %}
-    return select(y, vec4f(), at_most(y, 0.0));
-  {% elif activation == "relu6" %}
-    let bits = bitcast<vec4u>(y);
-    let over = (bits > vec4u(0x40c00000u)) & (bits <= vec4u(0x7f800000u));
-    return select(select(y, vec4f(6.0), over), vec4f(), at_most(y, 0.0));
+fn activate(bits: vec4u) -> vec4u {
+  {% if activation in ("relu", "relu6") %}
+    let positive = select(bits, vec4u(), between(bits, 0x80000000u, 0xff800000u));
+    return {{ "positive" if activation == "relu" else "select(positive, vec4u(0x40c00000u), between(bits, 0x40c00000u, 0x7f800000u))" }};
   {% else %}
+    let y = bitcast<vec4f>(bits);
     // The gate is open or shut long before these bounds, which keep exp from overflowing.
     let x = clamp(y, vec4f(-80.0), vec4f(80.0));
     {% if activation == "gelu" %}
@@ -31,24 +28,41 @@ fn activate(y: vec4f) -> vec4f {
     {% else %}
     let gate = 1.0 / (1.0 + exp(-x));
     {% endif %}
-    // A mask of -Inf gives 0.
-    return select(y * gate, vec4f(), at_most(y, -80.0));
+    // From -80 down to a mask of -Inf, the answer is 0.
+    return select(bitcast<vec4u>(y * gate), vec4u(), between(bits, 0xc2a00000u, 0xff800000u));
   {% endif %}
 }
 
 {% endif %}
 // Finishes up to `width` neighbouring outputs of a row. Those outside the matrix are dropped.
-fn finish(task: Task, row: u32, col: u32, sums: vec4f, width: u32) {
+fn finish(task: Task, row: u32, col: u32, sums: {{ "vec4u" if arithmetic == "integer" else "vec4f" }}, width: u32) {
     if row >= p.m || col >= p.n {
         return;
     }
     let count = min(p.n - col, width);
-    var y = p.alpha * sums;
-{% if "c" in operands %}
-    y += p.beta * c_quad(task.c + c_at(row, col), count);
-{% endif %}
-{% if "bias" in operands %}
-    y += bias_quad(task.bias + bias_at(row, col), count);
+{% set c, bias = "c_quad(task.c + c_at(row, col), count)", "bias_quad(task.bias + bias_at(row, col), count)" %}
+{% if arithmetic == "fused" %}
+    var total = bitcast<f32>(p.alpha) * sums;
+  {% if "c" in operands %}
+    total += bitcast<f32>(p.beta) * bitcast<vec4f>({{ c }});
+  {% endif %}
+  {% if "bias" in operands %}
+    total += bitcast<vec4f>({{ bias }});
+  {% endif %}
+    let y = bitcast<vec4u>(total);
+{% else %}
+    // The guard says nothing of these steps, so they are always made with integers.
+    var y = bitcast<vec4u>(sums);
+    if p.alpha != 0x3f800000u {
+        y = exact_mul(vec4u(p.alpha), y);
+    }
+  {% if "c" in operands %}
+    y = exact_add(y, exact_mul(vec4u(p.beta), {{ c }}));
+  {% endif %}
+  {% if "bias" in operands %}
+    y = exact_add(y, {{ bias }});
+  {% endif %}
+    y = select(y, vec4u(), y == vec4u(0x80000000u));
 {% endif %}
     store(task.out + out_at(row, col), {{ "activate(y)" if activation else "y" }}, count);
 }

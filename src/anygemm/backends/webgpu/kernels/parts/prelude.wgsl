@@ -3,9 +3,10 @@
 // Offsets and strides count elements. Element (i, j) of x, in batch entry (e, f), lies at
 // x_offset + e * x_outer + f * x_inner + i * x_row + j * x_col, where f < inner.
 // K is cut into `splits` parts of `part` values. `tiles` counts over all parts and entries.
+// alpha and beta are the bits of float32 values.
 struct Parameters {
-{% for name, type in parameters.items() %}
-    {{ name }}: {{ type }},
+{% for name in parameters %}
+    {{ name }}: u32,
 {% endfor %}
 }
 {% if immediates %}
@@ -24,6 +25,7 @@ struct Task {
     col: u32,
     k: u32,
     k_end: u32,
+    entry: u32,
 {% for role in operands %}
     {{ role }}: u32,
 {% endfor %}
@@ -55,6 +57,7 @@ fn locate(index: u32) -> Task {
     task.row = tile / across * TILE_M;
     task.col = tile % across * TILE_N;
 {% endif %}
+    task.entry = entry;
     task.k = split * p.part;
     task.k_end = min(task.k + p.part, p.k);
 {% for role in operands if role != "bias" %}
@@ -67,10 +70,14 @@ fn locate(index: u32) -> Task {
     return task;
 }
 
-// The first `count` values, then zeros. A select, because zero times a stray NaN is not zero.
-fn keep(values: vec4f, count: u32) -> vec4f {
-    return select(vec4f(), values, vec4u(0u, 1u, 2u, 3u) < vec4u(count));
+// The first `count` values, then zeros. Both factors need it: zero times a stray NaN is not zero.
+fn keep(values: vec4u, count: u32) -> vec4u {
+    return select(vec4u(), values, vec4u(0u, 1u, 2u, 3u) < vec4u(count));
 }
+{% if operands.values() | selectattr("dtype", "eq", "float16") | list %}
+
+{{ access.widen_float16() }}
+{%- endif %}
 {% for role, x in operands.items() %}
 
 {{ access.position(role, x) }}

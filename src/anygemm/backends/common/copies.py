@@ -1,0 +1,65 @@
+"""Plans that move data and multiply nothing: copies, packing and the seeded generator."""
+
+import math
+
+from ...dtypes import ITEMSIZE
+from ...layout import Layout, ceil_div, round_up
+from ...partition import pieces
+from ...problem import Matrix, Problem
+from .configs import PANELS, Copy, Random, Repack
+from .plan import BATCH_AXES, Launch, Plan
+
+
+def plan_copy(problem: Problem) -> Plan:
+    parts = pieces(_as_bits(problem), lambda piece: len(piece.batch) <= BATCH_AXES)
+    return Plan(tuple(Launch.of(Copy(), part, {"out": "out", "c": "c"}) for part in parts))
+
+
+def plan_random(size: int, seed: int) -> Plan:
+    out = Matrix("float32", 0, 0, 1, form="padded")
+    return Plan((Launch.of(Random(), Problem((), 1, seed, size, out, out, out), {"out": "out"}),))
+
+
+def panel_layout(source: Layout, form: str) -> Layout:
+    """The layout of a stack of matrices in a packed form, broadcast axes kept.
+
+    The row stride is that of a whole row of blocks, and the column stride that of one block.
+    """
+    (rows, cols), (block_rows, block_cols) = source.shape[-2:], PANELS[form]
+    row = round_up(cols, block_cols) * block_rows
+    step, strides = ceil_div(rows, block_rows) * row, [row, block_rows * block_cols]
+    for size, stride in zip(source.shape[-3::-1], source.strides[-3::-1], strict=True):
+        strides.insert(0, step if stride else 0)
+        step *= size if stride else 1
+    return Layout(source.dtype, source.shape, tuple(strides), 0, form)
+
+
+def panel_bytes(layout: Layout) -> int:
+    matrix = ceil_div(layout.shape[-2], PANELS[layout.form][0]) * layout.strides[-2]
+    copies = (n for n, stride in zip(layout.shape[:-2], layout.strides, strict=False) if stride)
+    return math.prod(copies) * matrix * ITEMSIZE[layout.dtype]
+
+
+def repack(source: Layout, target: Layout, names: tuple[str, str]) -> Launch:
+    """The launch that writes `source` into the packed form of `target`, padding included."""
+    block_rows, block_cols = PANELS[target.form]
+    *entries, rows, cols = target.shape
+    batch = tuple(n if stride else 1 for n, stride in zip(entries, target.strides, strict=False))
+    c, out = matrix_of(source), matrix_of(target)
+    # The kernel learns the true size from k and part, since m and n include the padding.
+    padded = Problem(
+        batch, round_up(rows, block_rows), rows, round_up(cols, block_cols), c, c, out, c
+    )
+    return Launch.of(Repack(), _as_bits(padded), {"out": names[1], "c": names[0]}, part=cols)
+
+
+def matrix_of(layout: Layout) -> Matrix:
+    *batch, row, col = layout.strides
+    return Matrix(layout.dtype, layout.offset, row, col, tuple(batch), layout.form)
+
+
+def _as_bits(copy: Problem) -> Problem:
+    """A copy within one 16-bit type moves raw words, which keeps the payload of a NaN."""
+    if copy.a.dtype != copy.out.dtype or ITEMSIZE[copy.out.dtype] != 2:
+        return copy
+    return copy.map(lambda _, matrix: matrix._replace(dtype="uint16"))
