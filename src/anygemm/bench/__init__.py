@@ -1,0 +1,1 @@
+"""Times anygemm beside the best peer on the machine, and checks every result."""

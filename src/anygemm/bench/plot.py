@@ -1,0 +1,50 @@
+"""Draws a report's ratios. Importing this module imports matplotlib."""
+
+from pathlib import Path
+
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+
+from .report import Report, sizes
+
+_BLUE, _AMBER, _INK, _GREY = "#3274b5", "#e08a1e", "#222222", "#777777"
+
+
+# A device's name may hold a dollar sign.
+@rc_context({"text.parse_math": False, "text.usetex": False, "font.size": 9})
+def draw(report: Report, path: str | Path) -> None:
+    """`report` is what `anygemm bench --json` prints. The path's suffix chooses the format."""
+    rows = report["rows"]
+    figure = Figure(figsize=(8.5, 1.6 + 0.27 * len(rows)), layout="constrained")
+    axes = figure.subplots()
+    places = range(len(rows))
+    ratios = [row["ratio"] or 0 for row in rows]
+    marks = [(x, at) for at, row in enumerate(rows) if (x := row["packed_ratio"]) is not None]
+
+    axes.barh(places, ratios, height=0.68, color=_BLUE, label="matmul")
+    if marks:
+        xs, ys = zip(*marks, strict=True)
+        axes.scatter(xs, ys, 22, _AMBER, marker="D", zorder=3, label="b packed beforehand")
+    axes.axvline(1, color=_INK, linewidth=0.8, linestyle="--")
+    axes.set_xlim(0, 1.05 * max(1, *ratios, *(x for x, _ in marks)))
+    axes.set_ylim(len(rows) - 0.4, -0.6)
+    names = [(row["name"], sizes(row)) for row in rows]
+    axes.set_yticks(places, [name if name == size else f"{name}  ({size})" for name, size in names])
+    values = axes.secondary_yaxis("right")
+    values.set_yticks(
+        places, [f"{x:.2f}" if x >= 0.1 else f"{x:.2g}" if x else "wrong" for x in ratios]
+    )
+    for side in (axes, values):
+        side.tick_params(axis="y", length=0)
+        side.spines[["top", "left", "right"]].set_visible(False)
+    axes.grid(axis="x", color="#e4e4e4")
+    axes.set_axisbelow(True)
+
+    label = f"speed as a multiple of {report['peer']} in {report['peer_dtype']}"
+    if summary := report["summary"]:
+        label += f" (geometric mean {summary['geometric_mean']:.2g})"
+    axes.set_xlabel(label)
+    title = f"anygemm on {report['device_name']} ({report['device']})"
+    figure.suptitle(f"{title}: {report['dtype']}, {report['mode']} mode", fontweight="bold")
+    figure.legend(loc="outside lower right", ncols=2, frameon=False, labelcolor=_GREY)
+    figure.savefig(path, dpi=150)

@@ -1,0 +1,106 @@
+"""What a run of the benchmark found. It is plain data: `anygemm bench --json` prints it as is."""
+
+import statistics
+from typing import TypedDict
+
+
+class Timing(TypedDict):
+    seconds: float
+    correct: bool
+
+
+class Row(TypedDict):
+    name: str
+    batch: int
+    m: int
+    k: int
+    n: int
+    layout: str
+    #: The sizes are smaller than the suite's.
+    scaled: bool
+    flops: int
+    bytes: int
+    ours: Timing
+    #: With b packed beforehand, where it is one matrix.
+    packed: Timing | None
+    peer: Timing
+    #: Where the peer is another library, and NumPy is quick.
+    numpy: Timing | None
+    classic: dict[str, Timing]
+    ratio: float | None
+    packed_ratio: float | None
+
+
+class Figure(TypedDict):
+    """A comparison of its own, outside the suite's mean."""
+
+    name: str
+    m: int
+    k: int
+    n: int
+    ours: Timing
+    #: What `other` is.
+    against: str
+    other: Timing
+    ratio: float | None
+
+
+class Summary(TypedDict):
+    geometric_mean: float
+    minimum: float
+    #: The row with the minimum.
+    slowest: str
+
+
+class Report(TypedDict):
+    version: str
+    device: str
+    device_name: str
+    driver: str
+    mode: str
+    dtype: str
+    peer: str
+    peer_detail: str
+    peer_dtype: str
+    cold_cache: bool
+    rows: list[Row]
+    figures: list[Figure]
+    #: Of the rows that have a ratio, if any has.
+    summary: Summary | None
+    #: The results that failed their check.
+    wrong: list[str]
+
+
+def ratio(ours: Timing | None, other: Timing) -> float | None:
+    """Our speed as a multiple of the other's. A wrong result has no speed."""
+    if ours and ours["correct"] and other["correct"]:
+        return other["seconds"] / ours["seconds"]
+    return None
+
+
+def summarise(rows: list[Row]) -> Summary | None:
+    ratios = [(row["ratio"], row["name"]) for row in rows if row["ratio"] is not None]
+    if not ratios:
+        return None
+    minimum, slowest = min(ratios)
+    mean = statistics.geometric_mean(value for value, _ in ratios)
+    return Summary(geometric_mean=mean, minimum=minimum, slowest=slowest)
+
+
+def wrong(rows: list[Row], figures: list[Figure]) -> list[str]:
+    results: list[tuple[str, str, Timing | None]] = []
+    for row in rows:
+        timings = {"anygemm": row["ours"], "packed": row["packed"], "peer": row["peer"]}
+        timings |= {"NumPy": row["numpy"], **row["classic"]}
+        results += [(row["name"], who, timing) for who, timing in timings.items()]
+    for figure in figures:
+        results.append((figure["name"], "anygemm", figure["ours"]))
+        results.append((figure["name"], figure["against"], figure["other"]))
+    return [f"{name} ({who})" for name, who, timing in results if timing and not timing["correct"]]
+
+
+def sizes(row: Row) -> str:
+    """As in "96 of 1024x64x1024 NT"."""
+    batch = f"{row['batch']} of " if row["batch"] > 1 else ""
+    layout = f" {row['layout']}" if row["layout"] != "NN" else ""
+    return f"{batch}{row['m']}x{row['k']}x{row['n']}{layout}"
