@@ -5,7 +5,7 @@ from pathlib import Path
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from .report import Report, sizes
+from .report import Report, ratio_text, sizes
 
 _BLUE, _AMBER, _INK, _GREY = "#3274b5", "#e08a1e", "#222222", "#777777"
 
@@ -31,9 +31,7 @@ def draw(report: Report, path: str | Path) -> None:
     names = [(row["name"], sizes(row)) for row in rows]
     axes.set_yticks(places, [name if name == size else f"{name}  ({size})" for name, size in names])
     values = axes.secondary_yaxis("right")
-    values.set_yticks(
-        places, [f"{x:.2f}" if x >= 0.1 else f"{x:.2g}" if x else "wrong" for x in ratios]
-    )
+    values.set_yticks(places, [ratio_text(row["ratio"]) for row in rows])
     for side in (axes, values):
         side.tick_params(axis="y", length=0)
         side.spines[["top", "left", "right"]].set_visible(False)
@@ -42,7 +40,7 @@ def draw(report: Report, path: str | Path) -> None:
 
     label = f"speed as a multiple of {report['peer']} in {report['peer_dtype']}"
     if summary := report["summary"]:
-        label += f" (geometric mean {summary['geometric_mean']:.2g})"
+        label += f" (geometric mean {ratio_text(summary['geometric_mean'])})"
     axes.set_xlabel(label)
     title = f"anygemm on {report['device_name']} ({report['device']})"
     figure.suptitle(f"{title}: {report['dtype']}, {report['mode']} mode", fontweight="bold")

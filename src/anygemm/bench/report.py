@@ -104,3 +104,7 @@ def sizes(row: Row) -> str:
     batch = f"{row['batch']} of " if row["batch"] > 1 else ""
     layout = f" {row['layout']}" if row["layout"] != "NN" else ""
     return f"{batch}{row['m']}x{row['k']}x{row['n']}{layout}"
+
+
+def ratio_text(value: float | None) -> str:
+    return "WRONG" if value is None else f"{value:.2f}" if value >= 0.1 else f"{value:.2g}"

@@ -83,7 +83,9 @@ class Subject:
         problem = describe(a.layout, x.layout, out.layout, None, None, Numerics(), False)
         buffers = {"a": a.buffer, "b": x.buffer, "out": out.buffer}
         if not isinstance(backend, Gpu):
-            return partial(backend.run, problem, buffers)
+            # In the product's mode, as BLAS's threads spin after a call and would hold the cores.
+            numerics = Numerics(self.mode, gemv=True)
+            return partial(backend.run, problem._replace(numerics=numerics), buffers)
         # Planned now, so that forcing a kernel on the product does not force it on this.
         once = partial(backend.run_plan, backend.plan(problem), buffers)
         return lambda: [once() for _ in range(GPU_SWEEPS)]

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from ..bench.report import Report, Row, Timing, ratio, sizes
+from ..bench.report import Report, Row, Timing, ratio, ratio_text, sizes
 from ..dtypes import NUMPY
 from . import options, output
 
@@ -90,15 +90,15 @@ def show(report: Report) -> None:
         "time": lambda row: _time(row["ours"]),
         "anygemm": lambda row: _speed(row, row["ours"]),
         peer: lambda row: _speed(row, row["peer"]),
-        "ratio": lambda row: _ratio(row["ratio"]),
-        "packed": lambda row: _ratio(row["packed_ratio"]) if row["packed"] else "",
+        "ratio": lambda row: ratio_text(row["ratio"]),
+        "packed": lambda row: ratio_text(row["packed_ratio"]) if row["packed"] else "",
     }
     if any(row["numpy"] for row in rows):
         columns["NumPy"] = lambda row: _speed(row, row["numpy"]) if row["numpy"] else ""
     classic = dict.fromkeys(name for row in rows for name in row["classic"])
     cells = (
         [cell(row) for cell in columns.values()]
-        + [_ratio(ratio(timing, row["peer"])) for timing in row["classic"].values()]
+        + [ratio_text(ratio(timing, row["peer"])) for timing in row["classic"].values()]
         for row in rows
     )
     output.print_table([*columns, *classic], cells, left=2)
@@ -107,14 +107,14 @@ def show(report: Report) -> None:
     if any(row["scaled"] for row in rows):
         print("*: scaled down to suit this device")
     if summary := report["summary"]:
-        mean, minimum = _ratio(summary["geometric_mean"]), _ratio(summary["minimum"])
+        mean, minimum = ratio_text(summary["geometric_mean"]), ratio_text(summary["minimum"])
         print(f"geometric mean {mean}, minimum {minimum} ({summary['slowest']})")
     if report["figures"]:
         print()
         figures = (
             (
                 *(it["name"], f"{it['m']}x{it['k']}x{it['n']}", it["against"]),
-                *(_time(it["ours"]), _time(it["other"]), _ratio(it["ratio"])),
+                *(_time(it["ours"]), _time(it["other"]), ratio_text(it["ratio"])),
             )
             for it in report["figures"]
         )
@@ -134,10 +134,6 @@ def _speed(row: Row, timing: Timing) -> str:
         return f"{_digits(row['bytes'] / timing['seconds'] / 1e9)} GB/s"
     giga = row["flops"] / timing["seconds"] / 1e9
     return f"{_digits(giga / 1e3)} TFLOP/s" if giga >= 1e3 else f"{_digits(giga)} GFLOP/s"
-
-
-def _ratio(value: float | None) -> str:
-    return "WRONG" if value is None else f"{value:.2f}" if value >= 0.1 else f"{value:.2g}"
 
 
 def _digits(value: float) -> str:
