@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from . import arguments, discovery, dispatch, dtypes, operands, reference
+from . import arguments, discovery, dispatch, dtypes, operands
 from .array import Array, Packed, parse_shape, wrap
 from .backend import Backend
 from .device import Device
@@ -46,11 +46,8 @@ def matmul(
         out: Receives the result and is returned. It may be strided, and may overlap an input.
         device: By default the operands' device, then ANYGEMM_DEVICE, then the best for the job.
     """
-    result = dispatch.product(
-        a, b, c=c, alpha=alpha, beta=beta, bias=bias, activation=activation,
-        mode=mode, out_dtype=out_dtype, out=out, device=device,
-    )  # fmt: skip
-    return wrap(result)
+    call = arguments.check(a, b, c, alpha, beta, bias, activation, mode, out_dtype, out)
+    return wrap(dispatch.product(call, out, device))
 
 
 def gemv(
@@ -72,11 +69,8 @@ def gemv(
 
     In "exact" it sums in an order of its own, so its last bits differ from `matmul`'s.
     """
-    result = dispatch.product(
-        a, x, c=c, alpha=alpha, beta=beta, bias=bias, activation=activation,
-        mode=mode, out_dtype=out_dtype, out=out, device=device, gemv=True,
-    )  # fmt: skip
-    return wrap(result)
+    call = arguments.check(a, x, c, alpha, beta, bias, activation, mode, out_dtype, out, gemv=True)
+    return wrap(dispatch.product(call, out, device))
 
 
 def explain(
@@ -95,10 +89,8 @@ def explain(
     device: str | Device | None = None,
 ) -> str:
     """Say what `matmul` would do with these arguments, and run nothing. The text may change."""
-    return dispatch.explain(
-        a, b, c=c, alpha=alpha, beta=beta, bias=bias, activation=activation,
-        mode=mode, out_dtype=out_dtype, out=out, device=device,
-    )  # fmt: skip
+    call = arguments.check(a, b, c, alpha, beta, bias, activation, mode, out_dtype, out)
+    return dispatch.explain(call, out, device)
 
 
 def asarray(x: Any, *, dtype: DTypeLike | None = None, device: str | Device | None = None) -> Array:
@@ -147,6 +139,8 @@ def random(shape: int | tuple[int, ...], seed: int, *, device: str | Device | No
 
 def digest(x: Any) -> str:
     """The SHA-256, in hex, of x's elements as stored: row-major and little-endian."""
+    from . import reference  # late, because it loads ml_dtypes
+
     tensor = _unpacked(operands.take(x, "x"), "x").tensor
     return reference.digest(tensor.backend.download(tensor))
 

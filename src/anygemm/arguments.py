@@ -4,6 +4,7 @@ import math
 import numbers
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,7 +37,6 @@ class Call(NamedTuple):
 def check(
     a: Any,
     b: Any,
-    *,
     c: Any = None,
     alpha: Any = 1.0,
     beta: Any = 1.0,
@@ -47,15 +47,17 @@ def check(
     out: Any = None,
     gemv: bool = False,
 ) -> Call:
+    """Every call pays for this, so all that needs no data is worked out in cached functions."""
     second = "x" if gemv else "b"
-    if is_untyped(a) and not is_untyped(b):
+    if is_untyped(a):
         right = take(b, second)
         left = take(a, "a", right.tensor.layout.dtype)
     else:
         left = take(a, "a")
         right = take(b, second, left.tensor.layout.dtype)
-    wide = dtypes.wider(left.tensor.layout.dtype, right.tensor.layout.dtype)
-    sums = dtypes.wider(wide, "float32")
+    sums = "float32"
+    if left.tensor.layout.dtype == "float64" or right.tensor.layout.dtype == "float64":
+        sums = "float64"
 
     given = {"a": left, "b": right}
     if bias is not None:
@@ -65,35 +67,37 @@ def check(
     if out is not None:
         given["out"] = given["c"] if out is c else take(out, "out")
         _check_out(out, given["out"])
-    for role, operand in given.items():
-        if operand.packed_for and (role != "b" or gemv):
+
+    tensors, layouts = {}, []
+    home: Backend | None = None
+    for role, (tensor, placed, packed_for) in given.items():
+        if packed_for and (role != "b" or gemv):
             name = second if role == "b" else role
             raise TypeError(f"{name} is an ag.Packed, which can only be matmul's b")
+        if placed and tensor.backend is not home:
+            home = tensor.backend if home is None else _home(given)
+        tensors[role] = tensor
+        layouts.append((role, tensor.layout))
 
-    numerics = _numerics(
-        _mode(mode, right.packed_for),
-        _real(alpha, "alpha"),
-        _real(beta, "beta"),
-        _choice(activation, "activation", (None, *ACTIVATIONS)),
-        gemv,
-        sums,
-    )
-    result, needs = _result(
-        tuple((role, x.tensor.layout) for role, x in given.items()),
-        None if out_dtype is None else dtypes.parse(out_dtype, "out_dtype"),
-        numerics.mode,
-        gemv,
-    )
-    home = _home(given)
-    target = given.pop("out").tensor if out is not None else None
+    if mode is not None:
+        check_mode(mode)
+    if activation is not None:
+        _choice(activation, "activation", ACTIVATIONS)
+    if type(alpha) is not float or type(beta) is not float:
+        alpha, beta = _real(alpha, "alpha"), _real(beta, "beta")
+    if out_dtype is not None:
+        out_dtype = dtypes.parse(out_dtype, "out_dtype")
+    numerics = _numerics(mode, right.packed_for, alpha, beta, activation, gemv, sums)
+    result, needs = _result(tuple(layouts), out_dtype, numerics.mode, gemv)
+
+    target = tensors.pop("out", None)
     if isinstance(out, np.ndarray) and not host.is_plain(out):
         target = None
     if numerics.beta == 0:
-        given.pop("c", None)
-    inputs = {role: x.tensor for role, x in given.items()}
+        tensors.pop("c", None)
     packed = right.packed_for is not None
     wants_numpy = not (left.placed or (right.placed and not packed))
-    return Call(inputs, target, result, numerics, home, needs, packed, wants_numpy)
+    return Call(tensors, target, result, numerics, home, needs, packed, wants_numpy)
 
 
 def check_mode(mode: Any, types: Iterable[tuple[str, str]] = ()) -> None:
@@ -107,39 +111,39 @@ def check_mode(mode: Any, types: Iterable[tuple[str, str]] = ()) -> None:
             )
 
 
-def _choice(value: Any, name: str, known: tuple[str | None, ...]) -> str | None:
-    if not (value is None or isinstance(value, str)) or value not in known:
+def _choice(value: Any, name: str, known: tuple[str, ...]) -> None:
+    if not isinstance(value, str) or value not in known:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, known))}, not {value!r}")
-    return value
 
 
-def _mode(mode: str | None, packed_for: str | None) -> str:
-    if mode is None:
-        return packed_for or "fast"
-    check_mode(mode)
+def _real(value: Any, name: str) -> float:
+    scalar = isinstance(value, np.ndarray | np.generic) and value.ndim == 0
+    if not (isinstance(value, numbers.Real) or (scalar and np.can_cast(value.dtype, np.float64))):
+        raise TypeError(f"{name} must be a real number, not {type(value).__name__}")
+    try:
+        return float(value)
+    except OverflowError:
+        raise ValueError(f"{name} is too large for a float") from None
+
+
+@lru_cache(maxsize=256)
+def _numerics(
+    mode: str | None,
+    packed_for: str | None,
+    alpha: float,
+    beta: float,
+    activation: str | None,
+    gemv: bool,
+    sums: str,
+) -> Numerics:
+    mode = mode or packed_for or "fast"
     if packed_for not in (None, mode):
         raise ValueError(
             f"mode is {mode!r}, but b was packed for {packed_for!r}; "
             f"leave mode out, or use ag.pack(b, mode={mode!r})"
         )
-    return mode
-
-
-def _real(value: Any, name: str) -> float:
-    if type(value) is float:
-        return value
-    scalar = isinstance(value, np.ndarray | np.generic) and value.ndim == 0
-    if isinstance(value, numbers.Real) or (scalar and np.can_cast(value.dtype, np.float64)):
-        return float(value)
-    raise TypeError(f"{name} must be a real number, not {type(value).__name__}")
-
-
-@lru_cache(maxsize=256)
-def _numerics(
-    mode: str, alpha: float, beta: float, activation: str | None, gemv: bool, sums: str
-) -> Numerics:
-    with np.errstate(over="ignore", under="ignore"):
-        alpha, beta = np.array([alpha, beta]).astype(sums).tolist()
+    if sums == "float32":
+        alpha, beta = dtypes.nearest_float32(alpha), dtypes.nearest_float32(beta)
     if mode != "fast":
         if activation not in (None, *DEFINED_ACTIVATIONS):
             raise ValueError(
@@ -147,19 +151,20 @@ def _numerics(
                 f'use {" or ".join(map(repr, DEFINED_ACTIVATIONS))}, or mode="fast"'
             )
         alpha, beta = (0.0 if abs(x) < 2.0**-126 else x for x in (alpha, beta))
-    return Numerics(mode, alpha, beta, activation, gemv)
+    # The caches cannot tell -0.0 from 0.0, so a result would depend on which came first.
+    return Numerics(mode, alpha or 0.0, beta or 0.0, activation, gemv)
 
 
 def _check_out(out: Any, operand: Operand) -> None:
     tensor = operand.tensor
-    if not (operand.placed or isinstance(out, np.ndarray)):
+    if isinstance(out, np.ndarray):
+        writable = out.flags.writeable
+    elif operand.placed:
+        writable = tensor.backend.writable(tensor)
+    else:
         raise TypeError(f"out must be a NumPy array or an ag.Array, not {type(out).__name__}")
-    if not (
-        out.flags.writeable if isinstance(out, np.ndarray) else tensor.backend.writable(tensor)
-    ):
+    if not writable:
         raise ValueError("out is read-only; pass an array that can be written")
-    if tensor.layout.form == "strided" and tensor.layout.repeats():
-        raise ValueError("out is a broadcast or overlapping view; its elements must be distinct")
 
 
 def _home(given: dict[str, Operand]) -> Backend | None:
@@ -184,8 +189,11 @@ def _result(
 ) -> tuple[Layout, Needs]:
     given = dict(operands)
     shape = _result_shape({role: x.shape for role, x in operands}, gemv)
-    check_mode(mode, [*((role, x.dtype) for role, x in operands), ("out_dtype", out_dtype or "")])
+    named = [("x" if gemv and role == "b" else role, x.dtype) for role, x in operands]
+    check_mode(mode, [*named, ("out_dtype", out_dtype or "")])
     dtype = _result_dtype({role: x.dtype for role, x in operands}, out_dtype)
+    if "out" in given and given["out"].repeats():
+        raise ValueError("out is a broadcast or overlapping view; its elements must be distinct")
     result = Layout.dense(dtype, shape)
     types = tuple({dtype, *(x.dtype for x in given.values())})
 
@@ -222,10 +230,11 @@ def _result_shape(shapes: dict[str, Shape], gemv: bool) -> Shape:
 
 
 def _broadcast(first: Shape, second: Shape) -> Shape | None:
-    try:
-        return np.broadcast_shapes(first, second)
-    except ValueError:
+    """Unlike NumPy's, this takes shapes too large to allocate, which get an error of their own."""
+    pairs = list(zip_longest(first[::-1], second[::-1], fillvalue=1))[::-1]
+    if any(1 not in pair and pair[0] != pair[1] for pair in pairs):
         return None
+    return tuple(y if x == 1 else x for x, y in pairs)
 
 
 def _result_dtype(types: dict[str, str], out_dtype: str | None) -> str:

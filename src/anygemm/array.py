@@ -7,6 +7,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from . import dispatch, dlpack, dtypes
+from .arguments import check
 from .backend import Tensor
 from .device import Device
 from .discovery import HOST
@@ -44,13 +45,14 @@ class _OnDevice(Resident):
         return Device(self._tensor.backend)
 
     def __rmatmul__(self, other: Any) -> Any:
-        return wrap(dispatch.product(other, self))
+        return wrap(dispatch.product(check(other, self)))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
         (out, *_) = keywords.pop("out", (None,))
         if ufunc is not np.matmul or method != "__call__" or keywords:
             self._refuse(f"np.{ufunc.__name__}" + "".join(f" with {key}=" for key in keywords))
-        return wrap(dispatch.product(*inputs, out=out))
+        a, b = inputs
+        return wrap(dispatch.product(check(a, b, out=out), out))
 
     def __array_function__(self, function: Any, *_: object) -> NoReturn:
         self._refuse(f"np.{function.__name__}")
@@ -121,7 +123,7 @@ class Array(_OnDevice):
         return dlpack.from_numpy(self.numpy(), **keywords)
 
     def __matmul__(self, other: Any) -> "Array":
-        return Array._of(dispatch.product(self, other))
+        return Array._of(dispatch.product(check(self, other)))
 
     def __repr__(self) -> str:
         return f"anygemm.Array(shape={self.shape}, dtype={self.dtype}, device={self.device.id!r})"
@@ -142,6 +144,9 @@ class Array(_OnDevice):
     __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = _no_operator
     __rpow__ = __neg__ = __pos__ = __abs__ = __bool__ = __float__ = __int__ = _no_operator
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __setitem__ = _no_operator
+    __and__ = __or__ = __xor__ = __lshift__ = __rshift__ = __divmod__ = __invert__ = _no_operator
+    __rand__ = __ror__ = __rxor__ = __rlshift__ = __rrshift__ = __rdivmod__ = _no_operator
+    __complex__ = __round__ = __iter__ = __contains__ = _no_operator
     __hash__ = object.__hash__
 
 

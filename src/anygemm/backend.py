@@ -3,12 +3,17 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .layout import Layout, Shape
 from .problem import Problem
+
+
+class CannotTake(ValueError):
+    """The kernel that was forced is not for this kind of product."""
 
 
 class Tensor(NamedTuple):
@@ -100,6 +105,10 @@ class Backend(ABC):
 
     @abstractmethod
     def empty_cache(self) -> None: ...
+
+    def families(self, mode: str) -> Mapping[str, Callable[[], AbstractContextManager[None]]]:
+        """By name, a way to send products to each kind of kernel that the mode has here."""
+        return {"automatic": nullcontext}
 
     def measure(
         self, work: Callable[[], object], repeats: int, before: Callable[[], object] | None = None

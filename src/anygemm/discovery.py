@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import sys
 import threading
 import warnings
 from collections.abc import Collection, Iterator
@@ -21,7 +22,7 @@ KINDS = ("webgpu",)
 # A rough model of a round trip to a GPU against the work on the host.
 _ROUND_TRIP_SECONDS = 5e-4
 _BUS_BYTES_PER_SECOND = 4e9
-_FLOPS_PER_CORE = 3e10
+_HOST_FLOPS = 3e10 * (os.cpu_count() or 1)
 
 
 class Found(NamedTuple):
@@ -46,14 +47,21 @@ _warned_of_float64 = False
 
 
 def find(kind: str) -> Found:
-    with _lock:
-        if kind not in _found:
-            package = importlib.import_module(f".backends.{kind}", __package__)
-            try:
-                _found[kind] = Found(tuple(package.discover()))
-            except DeviceError as error:
-                _found[kind] = Found((), str(error))
-        return _found[kind]
+    if kind not in _found:
+        with _lock:
+            if kind not in _found:
+                _found[kind] = _discover(kind)
+    return _found[kind]
+
+
+def _discover(kind: str) -> Found:
+    try:
+        return Found(tuple(importlib.import_module(f".backends.{kind}", __package__).discover()))
+    except DeviceError as error:
+        return Found((), str(error))
+    except (ImportError, OSError, RuntimeError) as error:
+        # A broken installation for one kind of device must not take the others with it.
+        return Found((), f"its library did not load: {' '.join(str(error).split())}")
 
 
 def backends() -> Iterator[Backend]:
@@ -94,7 +102,8 @@ def choose(device: str | Device | None, home: Backend | None, needs: Needs) -> B
     for dtype in needs.dtypes:
         if dtype not in backend.dtypes:
             raise TypeError(
-                f'{backend.id} has no {dtype}; cast with .astype(np.float32), or pass device="cpu"'
+                f"{backend.id} has no {dtype}; use float32, casting arrays with "
+                '.astype(np.float32), or pass device="cpu"'
             )
     return backend
 
@@ -103,7 +112,7 @@ def _automatic(needs: Needs) -> Backend:
     global _warned_of_float64
     if needs.transfer is not None:
         moving = _ROUND_TRIP_SECONDS + needs.transfer / _BUS_BYTES_PER_SECOND
-        if needs.flops / (_FLOPS_PER_CORE * (os.cpu_count() or 1)) < moving:
+        if needs.flops / _HOST_FLOPS < moving:
             return HOST
     lacking = None
     for backend in backends():
@@ -116,6 +125,14 @@ def _automatic(needs: Needs) -> Backend:
         warnings.warn(
             f"this product runs on the CPU because {lacking.id} has no float64; "
             'cast with .astype(np.float32) to use the GPU, or pass device="cpu"',
-            stacklevel=6,
+            stacklevel=_caller_level(),
         )
     return HOST
+
+
+def _caller_level() -> int:
+    """The `stacklevel` of the first frame outside this package."""
+    level, frame = 1, sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == __package__:
+        level, frame = level + 1, frame.f_back
+    return level

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from . import arguments, discovery
+from . import discovery
 from .arguments import Call
 from .backend import Backend, Tensor
 from .device import Device
@@ -12,19 +12,15 @@ from .layout import Layout
 from .problem import Problem, describe
 
 
-def product(
-    a: Any, b: Any, *, device: str | Device | None = None, out: Any = None, **keywords: Any
-) -> Any:
+def product(call: Call, out: Any = None, device: str | Device | None = None) -> Any:
     """Returns `out` if it is given, else a NumPy array, or a Tensor for the caller to wrap."""
-    call = arguments.check(a, b, out=out, **keywords)
     backend = _choose(call, device)
-    target = _direct_target(call, backend)
+    target = call.out and _direct_target(call, backend)
     result = target or backend.empty(call.result)
     if 0 not in call.result.shape:
-        inputs = {role: x.to(backend) for role, x in call.inputs.items()}
-        layouts = {role: x.layout for role, x in inputs.items()}
-        buffers = {role: x.buffer for role, x in inputs.items()}
-        buffers["out"] = result.buffer
+        layouts, buffers = {}, {"out": result.buffer}
+        for role, x in call.inputs.items():
+            _, buffers[role], layouts[role] = x if x.backend is backend else x.to(backend)
         backend.run(_problem(call, layouts, target), buffers)
 
     if out is None:
@@ -37,12 +33,14 @@ def product(
     return out
 
 
-def explain(a: Any, b: Any, *, device: str | Device | None = None, **keywords: Any) -> str:
-    call = arguments.check(a, b, **keywords)
+def explain(call: Call, out: Any, device: str | Device | None) -> str:
     backend = _choose(call, device)
     lines = [f"device: {backend.id} ({backend.name})"]
     if 0 in call.result.shape:
         return "\n".join([*lines, f"the result is empty: {call.result.shape}"])
+    if call.needs.largest_array > backend.largest_array:
+        sizes = f"{call.needs.largest_array:,} bytes, and the most is {backend.largest_array:,}"
+        return "\n".join([*lines, f"it cannot run there: an array takes {sizes}"])
     moved = [role for role, x in call.inputs.items() if x.backend is not backend]
     layouts = {
         role: backend.arrival(x.layout) if role in moved else x.layout
@@ -54,7 +52,7 @@ def explain(a: Any, b: Any, *, device: str | Device | None = None, **keywords: A
     if moved:
         lines.append(f"copy to the device: {', '.join(moved)}")
     lines.append(backend.explain(problem))
-    if keywords.get("out") is not None and target is None:
+    if out is not None and target is None:
         lines.append("copy the result to out")
     return "\n".join(lines)
 

@@ -12,6 +12,8 @@ import numpy as np
 from . import dtypes
 
 CPU = 1
+#: The host's memory, plain or pinned by CUDA or by ROCm.
+ON_HOST = (CPU, 3, 11)
 _UINT, _BFLOAT = 1, 4
 
 
@@ -67,7 +69,7 @@ def to_numpy(producer: Any) -> np.ndarray:
 
 def from_numpy(array: np.ndarray, **keywords: Any) -> Any:
     """A capsule that shares the array."""
-    if array.dtype != dtypes.NUMPY["bfloat16"]:
+    if dtypes.name_of(array.dtype) != "bfloat16":
         return array.__dlpack__(**keywords)
     capsule = array.view(np.uint16).__dlpack__(**keywords)
     _tensor(capsule).code = _BFLOAT

@@ -1,37 +1,68 @@
 """The element types, which travel through the library by name."""
 
+import math
+from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
-NUMPY: dict[str, np.dtype[Any]] = {
-    "float16": np.dtype(np.float16),
-    "bfloat16": np.dtype(ml_dtypes.bfloat16),
-    "float32": np.dtype(np.float32),
-    "float64": np.dtype(np.float64),
-}
-ITEMSIZE = {name: dtype.itemsize for name, dtype in NUMPY.items()}
-_NAMES = {dtype.type: name for name, dtype in NUMPY.items()}
+ITEMSIZE = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8}
+
+
+@cache
+def _numpy_type(name: str) -> np.dtype[Any]:
+    if name not in ITEMSIZE:
+        raise KeyError(name)
+    if name != "bfloat16":
+        return np.empty(0, name).dtype
+    # Importing ml_dtypes can take most of a second, which only those who use bfloat16 should pay.
+    import ml_dtypes
+
+    return np.dtype(ml_dtypes.bfloat16)
+
+
+class _NumpyTypes(Mapping[str, np.dtype[Any]]):
+    def __getitem__(self, name: str) -> np.dtype[Any]:
+        return _numpy_type(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(ITEMSIZE)
+
+    def __len__(self) -> int:
+        return len(ITEMSIZE)
+
+
+NUMPY: Mapping[str, np.dtype[Any]] = _NumpyTypes()
+
+
+def name_of(dtype: np.dtype[Any]) -> str | None:
+    """The name of a type in either byte order, if it is one that anygemm multiplies."""
+    name = dtype.type.__name__
+    return name if name in ITEMSIZE else None
 
 
 def of_array(array: np.ndarray, role: str) -> str:
-    """The name of an array's type, in either byte order."""
-    name = _NAMES.get(array.dtype.type)
+    name = name_of(array.dtype)
     if name is None:
         raise TypeError(
-            f"{role} is {array.dtype}, but anygemm multiplies {', '.join(NUMPY)}; "
+            f"{role} is {array.dtype}, but anygemm works in {', '.join(NUMPY)}; "
             f"cast it with {role}.astype(np.float32)"
         )
     return name
 
 
 def parse(dtype: Any, role: str) -> str:
-    """The name of a type that the caller gave in any form that NumPy knows."""
+    """The name of a type that the caller gave by that name, or in any form that NumPy knows."""
+    if isinstance(dtype, str) and dtype in ITEMSIZE:
+        return dtype
     try:
-        return _NAMES[np.dtype(dtype).type]
-    except (TypeError, KeyError):
-        raise TypeError(f"{role} must be one of {', '.join(NUMPY)}, not {dtype!r}") from None
+        name = name_of(np.dtype(dtype))
+    except (TypeError, ValueError):
+        name = None
+    if name is None:
+        raise TypeError(f"{role} must be one of {', '.join(NUMPY)}, not {dtype!r}")
+    return name
 
 
 def wider(first: str, second: str) -> str:
@@ -39,3 +70,13 @@ def wider(first: str, second: str) -> str:
     if first == second:
         return first
     return "float64" if "float64" in (first, second) else "float32"
+
+
+def nearest_float32(value: float) -> float:
+    """IEEE 754's conversion, in exact steps, so that the thread's rounding mode has no say."""
+    if abs(value) >= 2.0**128 - 2.0**103:
+        return math.copysign(math.inf, value)
+    if math.isnan(value):
+        return math.nan
+    last_place = max(math.frexp(value)[1] - 24, -149)
+    return math.ldexp(round(math.ldexp(value, -last_place)), last_place)

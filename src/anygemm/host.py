@@ -1,5 +1,7 @@
 """Between NumPy arrays and the library's pair of a flat buffer and a Layout."""
 
+import math
+
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
@@ -9,11 +11,8 @@ from .layout import Layout
 
 def is_plain(array: np.ndarray) -> bool:
     """Whether a Layout can describe the array where it is."""
-    return (
-        array.dtype.isnative
-        and array.flags.aligned
-        and not any(stride % array.itemsize for stride in array.strides)
-    )
+    whole_elements = math.gcd(*array.strides) % array.itemsize == 0
+    return whole_elements and array.dtype.isnative and array.flags.aligned
 
 
 def flatten(array: np.ndarray, role: str = "x") -> tuple[np.ndarray, Layout]:
@@ -22,10 +21,10 @@ def flatten(array: np.ndarray, role: str = "x") -> tuple[np.ndarray, Layout]:
     if array.size == 0:
         return np.empty(0, dtypes.NUMPY[dtype]), Layout.dense(dtype, array.shape)
     if not is_plain(array):
-        array = array.astype(dtypes.NUMPY[dtype])
-    layout = Layout(dtype, array.shape, tuple(s // array.itemsize for s in array.strides))
-    if array.flags.c_contiguous:
-        return array.reshape(-1), layout
+        array = cast(array, dtype)
+    layout = Layout(dtype, array.shape, tuple([s // array.itemsize for s in array.strides]))
+    if array.flags.forc:
+        return array.ravel("K"), layout
     low, high = layout.span()
     # As bits, because as_strided goes through an interface that has no name for bfloat16.
     bits = array.view(f"u{array.itemsize}")
@@ -34,11 +33,18 @@ def flatten(array: np.ndarray, role: str = "x") -> tuple[np.ndarray, Layout]:
     return flat, layout._replace(offset=-low)
 
 
+@np.errstate(all="ignore")
+def cast(array: np.ndarray, dtype: str) -> np.ndarray:
+    """An aligned copy in that type, in which broadcast axes are still broadcast."""
+    copy = distinct(array).astype(dtypes.NUMPY[dtype])
+    return copy if copy.shape == array.shape else np.broadcast_to(copy, array.shape)
+
+
 def view(flat: np.ndarray, layout: Layout) -> np.ndarray:
     size = flat.itemsize
     if 0 in layout.shape:
         return np.empty(layout.shape, flat.dtype)
-    strides = tuple(stride * size for stride in layout.strides)
+    strides = [stride * size for stride in layout.strides]
     return np.ndarray(layout.shape, flat.dtype, flat, layout.offset * size, strides)
 
 

@@ -5,6 +5,8 @@ import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from .dtypes import ITEMSIZE
 
 Shape = tuple[int, ...]
@@ -83,10 +85,9 @@ class Layout(NamedTuple):
         return Layout(self.dtype, self.shape, tuple(strides))
 
     def permute(self, axes: Sequence[int]) -> "Layout":
-        return self._replace(
-            shape=tuple(self.shape[axis] for axis in axes),
-            strides=tuple(self.strides[axis] for axis in axes),
-        )
+        shape = tuple([self.shape[axis] for axis in axes])
+        strides = tuple([self.strides[axis] for axis in axes])
+        return Layout(self.dtype, shape, strides, self.offset, self.form)
 
     def insert_axis(self, axis: int) -> "Layout":
         return self._replace(
@@ -116,7 +117,7 @@ class Layout(NamedTuple):
             if part is None or isinstance(part, slice):
                 taken = range(size)[part or slice(None)]
                 shape.append(len(taken))
-                strides.append(stride * taken.step)
+                strides.append(stride * taken.step if len(taken) > 1 else stride)
                 offset += stride * taken.start
             else:
                 offset += stride * _position(part, size)
@@ -140,7 +141,7 @@ class Layout(NamedTuple):
 
 
 def _position(index: Any, size: int) -> int:
-    if isinstance(index, bool) or not hasattr(index, "__index__") or getattr(index, "ndim", 0):
+    if isinstance(index, bool | np.bool_) or not hasattr(index, "__index__") or np.ndim(index):
         raise TypeError(
             "an ag.Array takes only integers, slices, None and ... as indices, "
             f"not {type(index).__name__}; for more, index .numpy()"

@@ -8,11 +8,13 @@ from . import dlpack, dtypes, host
 from .backend import Tensor
 from .discovery import HOST
 
+_SEQUENCES = (list, tuple)
+
 
 class Resident:
     """The base of the public classes that hold data on a device."""
 
-    __slots__ = ("_tensor",)
+    __slots__ = ("__weakref__", "_tensor")
     _tensor: Tensor
     #: The mode that it was packed for. None for an ordinary array.
     _mode: str | None = None
@@ -27,7 +29,9 @@ class Operand(NamedTuple):
 
 def is_untyped(value: Any) -> bool:
     """Whether it is made of Python numbers, which take their type from the other operands."""
-    return type(value) in (list, tuple, float, int)
+    if type(value) in _SEQUENCES:
+        return not getattr(_first(value), "shape", ())
+    return type(value) in (float, int)
 
 
 def take(value: Any, role: str, untyped: str = "float32", cast: str | None = None) -> Operand:
@@ -40,21 +44,34 @@ def take(value: Any, role: str, untyped: str = "float32", cast: str | None = Non
         if is_untyped(value):
             cast = cast or untyped
         value = _foreign(value, role) if placed else _as_numpy(value, role)
-    if cast and (value.dtype.kind in "biuf" or value.dtype in dtypes.NUMPY.values()):
-        with np.errstate(over="ignore"):
-            value = value.astype(dtypes.NUMPY[cast], copy=False)
+    if cast and (name := dtypes.name_of(value.dtype)) != cast:
+        value = host.cast(value, cast) if name or value.dtype.kind in "biuf" else value
     return Operand(Tensor(HOST, *host.flatten(value, role)), placed)
 
 
+def _first(value: Any) -> Any:
+    """The first item of nested sequences. The depth is bounded because a list can hold itself."""
+    for _ in range(64):
+        if not (isinstance(value, _SEQUENCES) and value):
+            break
+        value = value[0]
+    return value
+
+
 def _foreign(value: Any, role: str) -> np.ndarray:
-    if value.__dlpack_device__()[0] != dlpack.CPU:
+    if value.__dlpack_device__()[0] not in dlpack.ON_HOST:
         raise TypeError(f"{role} is on a device that anygemm cannot share; move it to the CPU")
-    return dlpack.to_numpy(value)
+    try:
+        return dlpack.to_numpy(value)
+    except (BufferError, RuntimeError) as error:
+        raise TypeError(f"{role} cannot be shared through DLPack: {error}") from error
 
 
 def _as_numpy(value: Any, role: str) -> np.ndarray:
     if isinstance(value, np.ndarray) and hasattr(value, "mask"):
         raise TypeError(f"{role} is a masked array; say what is under the mask with .filled(0)")
+    if isinstance(_first(value), Resident):
+        raise TypeError(f"{role} is a list of arrays on a device; stack each one's .numpy()")
     try:
         array = np.asarray(value)
     except ValueError as error:

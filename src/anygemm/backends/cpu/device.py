@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ... import dtypes, host, reference
+from ... import dtypes, host
 from ...backend import Backend, Tensor
 from ...errors import too_large
 from ...layout import Layout, Shape
@@ -50,6 +50,8 @@ class Cpu(Backend):
         return bool(tensor.buffer.flags.writeable)
 
     def random(self, shape: Shape, seed: int) -> Tensor:
+        from ... import reference  # late, because it loads ml_dtypes
+
         try:
             return self.upload(reference.random(shape, seed))
         except (MemoryError, ValueError):
@@ -64,8 +66,7 @@ class Cpu(Backend):
         if numerics.mode == "fast":
             fast.multiply(problem, buffers)
             return
-        # Imported late, because it loads LLVM.
-        from . import exact
+        from . import exact  # late, because it loads LLVM
 
         x = {role: host.view(buffers[role], problem.layout(role)) for role, _ in problem.matrices()}
         exact.multiply(

@@ -1,56 +1,65 @@
 """`fast` on the host: NumPy's BLAS, on pieces small enough to keep every temporary bounded."""
 
+import math
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from ... import dtypes, host
-from ...layout import Layout
+from ...layout import Layout, ceil_div
 from ...partition import pieces
-from ...problem import Problem
+from ...problem import Numerics, Problem
 from . import activations
+from .widening import widen
 
 #: The most elements in a widened copy of a or of b, or in a block of sums.
 BLOCK = 1 << 22
-#: The epilogue makes several passes, so it works on blocks that stay in the cache.
-_EPILOGUE_BLOCK = 1 << 16
+#: Work that passes over memory several times does so in blocks that stay in the cache.
+_CACHED = 1 << 16
 
 
+class _Piece(NamedTuple):
+    layouts: dict[str, Layout]
+    #: The values of k in one call of BLAS.
+    step: int
+
+
+class _Schedule(NamedTuple):
+    #: The type of the sums.
+    dtype: str
+    #: Those of a and b that BLAS cannot read where they are.
+    copied: tuple[str, ...]
+    sums_in_out: bool
+    pieces: list[_Piece]
+
+
+@np.errstate(all="ignore")
 def multiply(problem: Problem, buffers: Mapping[str, np.ndarray]) -> None:
-    def view(piece: Problem, role: str) -> np.ndarray:
-        return host.view(buffers[role], piece.layout(role))
-
-    dtype = _sum_type(problem)
-    with np.errstate(all="ignore"):
-        for piece, sums_in_out in _schedule(problem):
-            out = view(piece, "out")
-            sums = out if sums_in_out else np.empty(out.shape, dtype)
-            for index, part in enumerate(_parts(piece)):
-                a, b = (_for_blas(view(part, r), part.layout(r), dtype) for r in "ab")
-                if index == 0:
-                    np.matmul(a, b, out=sums)
-                else:
-                    sums += a @ b
-            if _has_epilogue(piece):
-                c, bias = (view(piece, r) if getattr(piece, r) else None for r in ("c", "bias"))
-                _finish(piece, sums, c, bias)
-            if not sums_in_out:
-                out[...] = sums
+    schedule, numerics = _schedule(problem), problem.numerics
+    for layouts, step in schedule.pieces:
+        x = {role: host.view(buffers[role], layout) for role, layout in layouts.items()}
+        sums = x["out"] if schedule.sums_in_out else np.empty(x["out"].shape, schedule.dtype)
+        for start in range(0, problem.k or 1, step):
+            a, b = x["a"][..., start : start + step], x["b"][..., start : start + step, :]
+            a = _for_blas(a, schedule.dtype) if "a" in schedule.copied else a
+            b = _for_blas(b, schedule.dtype) if "b" in schedule.copied else b
+            if start:
+                sums += a @ b
+            else:
+                np.matmul(a, b, out=sums)
+        if problem.c or problem.bias or numerics.activation or numerics.alpha != 1:
+            _finish(numerics, sums, x.get("c"), x.get("bias"))
+        if not schedule.sums_in_out:
+            x["out"][...] = sums
 
 
 def describe(problem: Problem) -> str:
-    calls = sum(len(_parts(piece)) for piece, _ in _schedule(problem))
-    return f"NumPy's BLAS in {_sum_type(problem)}, {calls} call{'s' * (calls > 1)}"
-
-
-def _sum_type(problem: Problem) -> str:
-    return dtypes.wider(dtypes.wider(problem.a.dtype, problem.b.dtype), "float32")
-
-
-def _has_epilogue(problem: Problem) -> bool:
-    numerics = problem.numerics
-    return bool(problem.c or problem.bias or numerics.activation or numerics.alpha != 1)
+    dtype, copied, _, parts = _schedule(problem)
+    calls = sum(ceil_div(problem.k or 1, step) for _, step in parts)
+    copies = f", on copies of {' and '.join(copied)}" if copied else ""
+    return f"NumPy's BLAS in {dtype}, {calls} call{'s' * (calls > 1)}{copies}"
 
 
 def _blas_reads(layout: Layout, dtype: str) -> bool:
@@ -61,58 +70,62 @@ def _blas_reads(layout: Layout, dtype: str) -> bool:
     return layout.dtype == dtype and (by_rows or by_cols)
 
 
-def _for_blas(array: np.ndarray, layout: Layout, dtype: str) -> np.ndarray:
-    if _blas_reads(layout, dtype):
-        return array
-    entries = tuple(slice(None) if stride else slice(1) for stride in array.strides[:-2])
-    order = "F" if array.ndim == 2 and array.strides[0] == array.itemsize else "C"
-    copy = array[entries].astype(dtype, order=order)
-    return np.broadcast_to(copy, array.shape)
+def _for_blas(array: np.ndarray, dtype: str) -> np.ndarray:
+    """A dense copy that runs the same way in memory. A broadcast batch axis is cut to one entry."""
+    array = array[tuple(slice(None) if stride else slice(1) for stride in array.strides[:-2])]
+    row, col = map(abs, array.strides[-2:])
+    return widen(array.mT, dtype).mT if 0 < row < col else widen(array, dtype)
 
 
-def _copied(problem: Problem) -> int:
-    """The elements in the larger copy that BLAS needs of a or b."""
-    layouts = [problem.layout(role) for role in "ab"]
-    return max(0 if _blas_reads(x, _sum_type(problem)) else x.size for x in layouts)
-
-
-@lru_cache(maxsize=256)
-def _parts(problem: Problem) -> list[Problem]:
-    """Cut the sums so that the copies fit."""
-    step = max(1, problem.k * BLOCK // max(_copied(problem), BLOCK))
-    starts = range(0, max(problem.k, 1), step)
-    return [problem.terms(start, min(start + step, problem.k)) for start in starts]
+def _copy_size(layout: Layout) -> int:
+    """The elements that `_for_blas` copies."""
+    entries = (n for n, stride in zip(layout.shape[:-2], layout.strides, strict=False) if stride)
+    return math.prod(entries) * math.prod(layout.shape[-2:])
 
 
 @lru_cache(maxsize=256)
-def _schedule(problem: Problem) -> list[tuple[Problem, bool]]:
-    """The pieces, each with whether its sums can go straight to out."""
-    direct = _blas_reads(problem.layout("out"), _sum_type(problem)) and not problem.in_place
+def _schedule(problem: Problem) -> _Schedule:
+    dtype = dtypes.wider(dtypes.wider(problem.a.dtype, problem.b.dtype), "float32")
+    copied = tuple(role for role in "ab" if not _blas_reads(problem.layout(role), dtype))
+    sums_in_out = _blas_reads(problem.layout("out"), dtype) and not problem.in_place
+
+    def largest_copy(piece: Problem) -> int:
+        return max((_copy_size(piece.layout(role)) for role in copied), default=0)
+
+    # A copy that few rows or columns use is worth no trip to memory: it stays in the cache.
+    uses = min(problem.m, problem.n)
+    budget = min(BLOCK, 2 * _CACHED * uses)
+    # The outputs are cut until a part of each sum can be this long. Long parts mean few passes
+    # over the sums, and long runs of memory if the larger operand lies along K.
+    large = problem.b.transposed() if problem.n >= problem.m else problem.a
+    depth = min(problem.k, 2048 if abs(large.col) < abs(large.row) else min(32 * uses, 2048))
 
     def fits(piece: Problem) -> bool:
-        if direct and _copied(piece) <= BLOCK:
+        if sums_in_out and largest_copy(piece) <= budget:
             return True
-        # Cutting the outputs first keeps the parts of a sum long, and the passes over it few.
-        shallow = piece.terms(0, min(piece.k, 2048))
-        return piece.batch_size * piece.m * piece.n <= BLOCK and _copied(shallow) <= BLOCK
+        outputs = piece.batch_size * piece.m * piece.n
+        return outputs <= BLOCK and largest_copy(piece.terms(0, depth)) <= budget
 
-    return [(piece, direct) for piece in pieces(problem, fits)]
+    def planned(piece: Problem) -> _Piece:
+        step = max(1, piece.k * budget // max(largest_copy(piece), budget))
+        return _Piece({role: piece.layout(role) for role, _ in piece.matrices()}, step)
+
+    return _Schedule(dtype, copied, sums_in_out, [planned(x) for x in pieces(problem, fits)])
 
 
 def _blocks(shape: tuple[int, ...]) -> Iterator[tuple[int | slice, ...]]:
-    """Indices that cover a shape in blocks of about _EPILOGUE_BLOCK elements."""
-    inner = int(np.prod(shape[1:]))
-    if inner > _EPILOGUE_BLOCK:
+    """Indices that cover a shape in blocks of at most _CACHED elements."""
+    inner = math.prod(shape[1:])
+    if inner > _CACHED:
         yield from ((first, *rest) for first in range(shape[0]) for rest in _blocks(shape[1:]))
     else:
-        step = _EPILOGUE_BLOCK // inner
+        step = _CACHED // inner
         yield from ((slice(first, first + step),) for first in range(0, shape[0], step))
 
 
 def _finish(
-    problem: Problem, sums: np.ndarray, c: np.ndarray | None, bias: np.ndarray | None
+    numerics: Numerics, sums: np.ndarray, c: np.ndarray | None, bias: np.ndarray | None
 ) -> None:
-    numerics = problem.numerics
     for block in _blocks(sums.shape):
         y = sums[block]
         if numerics.alpha != 1:
