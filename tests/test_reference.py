@@ -13,12 +13,17 @@ import pytest
 from anygemm import reference, vectors
 
 CASES = json.loads(resources.files("anygemm").joinpath("data/vectors.json").read_bytes())
-# The reference takes one step of Python for each k of a matmul, and for each 32 of a gemv.
-QUICK = [v for v in vectors.load() if not v.long or (v.operation == "gemv" and v.k < 100_000)]
+# In exact, the reference takes a step of Python for each k of a matmul, and each 32 of a gemv.
+QUICK = [
+    v
+    for v in vectors.load()
+    if v.mode == "fixed" or not v.long or (v.operation == "gemv" and v.k < 100_000)
+]
 
 
 def answer(vector):
-    return getattr(reference, vector.operation)(vector.a, vector.b, **vector.keywords)
+    multiply = getattr(reference, vector.operation)
+    return multiply(vector.a, vector.b, mode=vector.mode, **vector.keywords)
 
 
 @pytest.mark.parametrize("vector", QUICK, ids=str)
@@ -26,10 +31,12 @@ def test_vector(vector):
     assert vector.matches(answer(vector))
 
 
-def test_every_exact_answer_is_loaded():
+def test_every_answer_is_loaded():
     cases = CASES["explicit"] + CASES["seeded"]
     count = sum(("exact" in case) + ("gemv_exact" in case) for case in cases)
     assert len({str(v) for v in vectors.load() if v.mode == "exact"}) == count
+    fixed = {str(v) for v in vectors.load() if (v.mode, v.operation) == ("fixed", "matmul")}
+    assert len(fixed) == len(cases)
 
 
 @pytest.mark.parametrize("name", ["mixed", "seeded 5x37x3"])
@@ -79,11 +86,47 @@ def test_a_tie_just_under_the_smallest_normal_goes_up():
     assert reference.mul(18631 * 2.0**-75, 1801 * 2.0**-76) == 2.0**-126
 
 
-def test_batches_broadcast():
+def quantised(row):
+    """The contract's shift and q, word for word."""
+    row = [Fraction(float(x)) for x in reference.flush(row)]
+    top = max(map(abs, row))
+    shift = next(s for s in range(160, -160, -1) if top * Fraction(2) ** s <= 8355711) if top else 0
+    return [round(x * Fraction(2) ** shift) for x in row], shift
+
+
+@pytest.mark.parametrize("exponents", [(0, 3), (55, 66), (126, 128), (185, 192), (0, 255)])
+@pytest.mark.parametrize("k", [1, 5, 700])
+def test_fixed_is_the_contract_in_rational_arithmetic(exponents, k):
+    rng = np.random.default_rng(k)
+    words = rng.integers(exponents[0] << 23, exponents[1] << 23, (2, 4, k), dtype=np.uint32)
+    # Rows of one sign make sums of either sign that are too long for a float64.
+    words[:, 1] |= 1 << 31
+    words[:, 2:] |= rng.integers(0, 2, (2, 2, k), dtype=np.uint32) << 31
+    a, columns = words.view(np.float32)
+    left, right = ([quantised(row) for row in x] for x in (a, columns))
+    q, shifts, bad = reference.quantise(a)
+    assert list(zip(q.tolist(), shifts.tolist(), strict=True)) == left
+    assert not bad.any()
+    assert reference.matmul(a, columns.T, mode="fixed").tolist() == [
+        [rounded(sum(map(int.__mul__, p, q)) / Fraction(2) ** (s + t)) for q, t in right]
+        for p, s in left
+    ]
+
+
+def test_quantise_at_the_ends_of_its_range():
+    rows = [[0, 1e-40], [2.0**-126, 0], [np.finfo("f").max, 1], [1, np.inf], [np.nan, 1]]
+    q, shifts, bad = reference.quantise(rows)
+    assert q.tolist() == [[0, 0], [2**22, 0], [2**22, 0], [0, 0], [0, 0]]
+    assert shifts.tolist() == [0, 148, -106, 0, 0]
+    assert bad.tolist() == [False, False, False, True, True]
+
+
+@pytest.mark.parametrize("mode", ["exact", "fixed"])
+def test_batches_broadcast(mode):
     a, b = reference.random((2, 1, 3, 4), 1), reference.random((5, 4, 6), 2)
-    whole = reference.matmul(a, b)
+    whole = reference.matmul(a, b, mode=mode)
     assert whole.shape == (2, 5, 3, 6)
-    assert whole[1, 3].tobytes() == reference.matmul(a[1, 0], b[3]).tobytes()
+    assert whole[1, 3].tobytes() == reference.matmul(a[1, 0], b[3], mode=mode).tobytes()
 
 
 def test_bad_arguments_are_refused():
@@ -94,6 +137,8 @@ def test_bad_arguments_are_refused():
         reference.gemv(a, a[:, 0])
     with pytest.raises(ValueError, match="gelu"):
         reference.matmul(a, a.T, activation="gelu")
+    with pytest.raises(ValueError, match="fast"):
+        reference.matmul(a, a.T, mode="fast")
     for seed in (-1, 2**32):
         with pytest.raises(ValueError, match="seed"):
             reference.random(1, seed)

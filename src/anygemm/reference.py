@@ -1,7 +1,7 @@
 """The contract of docs/numerics.md in plain NumPy, written to be read.
 
-Every kernel of `exact` mode must give these bits. Nothing here knows a device, and the arithmetic
-assumes the floating-point flags that a thread starts with.
+Every kernel of `exact` and `fixed` must give these bits. Nothing here knows a device, and the
+arithmetic assumes the floating-point flags that a thread starts with.
 """
 
 import hashlib
@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 Floats = NDArray[np.float32]
 
 LANES = 32
+LARGEST_Q = 0x7F7F7F  # the largest number of three balanced base-256 digits
 SMALLEST_NORMAL = 2.0**-126
 # Halfway between 2^-126 and the 24-bit number below it. The tie goes up, to the even one.
 _ROUNDS_TO_NORMAL = 2.0**-126 - 2.0**-151
@@ -34,11 +35,16 @@ def flush(x: ArrayLike) -> Floats:
 
 
 @np.errstate(all="ignore")
+def _round(x: NDArray[np.float64]) -> Floats:
+    """The contract's round(): to 24 bits, and then flushed."""
+    # Decide before the cast, which rounds on the coarser subnormal grid and lifts too much.
+    return np.where(np.abs(x) < _ROUNDS_TO_NORMAL, 0, x).astype(np.float32)
+
+
+@np.errstate(all="ignore")
 def mul(x: ArrayLike, y: ArrayLike) -> Floats:
     """x * y, rounded to 24 bits and then flushed."""
-    product = flush(x).astype(np.float64) * flush(y).astype(np.float64)  # 48 bits: exact
-    # Decide before the cast, which rounds on the coarser subnormal grid and lifts too much.
-    return np.where(np.abs(product) < _ROUNDS_TO_NORMAL, 0, product).astype(np.float32)
+    return _round(flush(x).astype(np.float64) * flush(y).astype(np.float64))  # 48 bits: exact
 
 
 @np.errstate(all="ignore")
@@ -59,7 +65,7 @@ def epilogue(
 ) -> Floats:
     """activation(alpha * s + beta * c + bias), one rounded step at a time."""
     if activation not in (None, "relu", "relu6"):
-        raise ValueError(f"exact mode defines 'relu' and 'relu6', but not {activation!r}")
+        raise ValueError(f"exact and fixed define 'relu' and 'relu6', but not {activation!r}")
     y = mul(alpha, s)
     if c is not None and flush(beta) != 0:
         y = add(y, mul(beta, c))
@@ -80,6 +86,72 @@ def convert(y: Floats, dtype: DTypeLike) -> NDArray[Any]:
     return out
 
 
+def quantise(rows: ArrayLike) -> tuple[NDArray[np.int32], NDArray[np.int32], NDArray[np.bool_]]:
+    """Each row (the last axis) in fixed point: q, its shift, and whether it holds NaN or Inf.
+
+    row is close to q * 2^-shift. A bad row counts as a row of zeros, whose shift is 0.
+    """
+    x = flush(rows)
+    bad = np.asarray(~np.isfinite(x).all(axis=-1))
+    wide = np.where(bad[..., None], np.float32(0), x).astype(np.float64)
+    fraction, exponent = np.frexp(np.abs(wide).max(axis=-1, initial=0))  # fraction is in [1/2, 1)
+    shifts = np.where(fraction == 0, 0, 23 - exponent - (fraction * 2**23 > LARGEST_Q))
+    q = np.rint(np.ldexp(wide, shifts[..., None]))
+    return q.astype(np.int32), shifts.astype(np.int32), bad
+
+
+@np.errstate(under="ignore")
+def _fixed_sums(a: NDArray[Any], b: NDArray[Any]) -> Floats:
+    """The exact integer sums S of the quantised operands, scaled back and rounded once."""
+    (qa, shift_a, bad_a), (qb, shift_b, bad_b) = quantise(a), quantise(b.mT)
+
+    # S = high * 2^32 + low. 2^16 products of 23 bits by 12 are exact in float64, in any order.
+    high = low = np.zeros_like(qa[..., :0] @ qb.mT[..., :0, :], np.int64)
+    for k in range(0, a.shape[-1], 2**16):
+        left, right = qa[..., k : k + 2**16].astype(np.float64), qb[..., k : k + 2**16].mT
+        upper, lower = ((left @ half).astype(np.int64) for half in np.divmod(right, 2**12))
+        carry, low = np.divmod(low + lower + (upper % 2**20 << 12), 2**32)
+        high = high + carry + (upper >> 20)
+
+    # Where S is too long for a float64, take its odd neighbour: that is never a tie, and lies on
+    # the same side of every tie as S, so the rounding to 24 bits is still the only one.
+    head = high * 2.0**32
+    near = head + low
+    lost = low - (near - head)
+    even = near.view(np.int64) % 2 == 0
+    odd = np.where((lost != 0) & even, np.nextafter(near, np.copysign(np.inf, lost)), near)
+
+    s = _round(np.ldexp(odd, -(shift_a[..., :, None] + shift_b[..., None, :])))
+    return np.where(bad_a[..., :, None] | bad_b[..., None, :], np.float32(np.nan), s)
+
+
+def _running_sums(a: NDArray[Any], b: NDArray[Any]) -> Floats:
+    """One running sum for each output, in the order of k."""
+    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    s = np.zeros((*batch, a.shape[-2], b.shape[-1]), np.float32)
+    for k in range(a.shape[-1]):
+        s = add(s, mul(a[..., :, k, None], b[..., None, k, :]))
+    return s
+
+
+def _lane_sums(a: NDArray[Any], x: NDArray[Any]) -> Floats:
+    """32 running sums for each output, which a butterfly then joins."""
+    lane = np.zeros((len(a), LANES), np.float32)
+    for k in range(0, len(x), LANES):
+        terms = mul(a[:, k : k + LANES], x[k : k + LANES])
+        used = terms.shape[1]
+        lane[:, :used] = add(lane[:, :used], terms)
+    for d in (16, 8, 4, 2, 1):
+        lane = add(lane, lane[:, np.arange(LANES) ^ d])
+    return lane[:, 0]
+
+
+def _is_fixed(mode: str) -> bool:
+    if mode not in ("exact", "fixed"):
+        raise ValueError(f"mode must be 'exact' or 'fixed', not {mode!r}")
+    return mode == "fixed"
+
+
 def matmul(
     a: NDArray[Any],
     b: NDArray[Any],
@@ -90,14 +162,12 @@ def matmul(
     bias: ArrayLike | None = None,
     activation: str | None = None,
     out_dtype: DTypeLike = np.float32,
+    mode: str = "exact",
 ) -> NDArray[Any]:
-    """(..., m, k) times (..., k, n): one running sum for each output, in the order of k."""
+    """(..., m, k) times (..., k, n), with the bits of the mode."""
     if a.shape[-1] != b.shape[-2]:
         raise ValueError(f"cannot multiply {a.shape} by {b.shape}")
-    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    s = np.zeros((*batch, a.shape[-2], b.shape[-1]), np.float32)
-    for k in range(a.shape[-1]):
-        s = add(s, mul(a[..., :, k, None], b[..., None, k, :]))
+    s = _fixed_sums(a, b) if _is_fixed(mode) else _running_sums(a, b)
     y = epilogue(s, c=c, alpha=alpha, beta=beta, bias=bias, activation=activation)
     return convert(y, out_dtype)
 
@@ -112,18 +182,13 @@ def gemv(
     bias: ArrayLike | None = None,
     activation: str | None = None,
     out_dtype: DTypeLike = np.float32,
+    mode: str = "exact",
 ) -> NDArray[Any]:
-    """(m, k) times (k,): 32 running sums for each output, which a butterfly then joins."""
+    """(m, k) times (k,). `exact` has an order of its own for this; in `fixed` it is matmul."""
     if a.ndim != 2 or x.shape != a.shape[1:]:
         raise ValueError(f"cannot multiply {a.shape} by {x.shape}")
-    lane = np.zeros((len(a), LANES), np.float32)
-    for k in range(0, len(x), LANES):
-        terms = mul(a[:, k : k + LANES], x[k : k + LANES])
-        used = terms.shape[1]
-        lane[:, :used] = add(lane[:, :used], terms)
-    for d in (16, 8, 4, 2, 1):
-        lane = add(lane, lane[:, np.arange(LANES) ^ d])
-    y = epilogue(lane[:, 0], c=c, alpha=alpha, beta=beta, bias=bias, activation=activation)
+    s = _fixed_sums(a, x[:, None])[:, 0] if _is_fixed(mode) else _lane_sums(a, x)
+    y = epilogue(s, c=c, alpha=alpha, beta=beta, bias=bias, activation=activation)
     return convert(y, out_dtype)
 
 

@@ -22,6 +22,7 @@ Operation = Literal["matmul", "gemv"]
 _ANSWERS: tuple[tuple[str, Operation, str], ...] = (
     ("exact", "matmul", "exact"),
     ("gemv_exact", "gemv", "exact"),
+    ("fixed", "matmul", "fixed"),
 )
 _DTYPES: dict[str, np.dtype[Any]] = {
     "float32": np.dtype(np.float32),
@@ -119,6 +120,9 @@ def load() -> tuple[Vector, ...]:
             for key, operation, mode in _ANSWERS
             if key in case
         ]
+        if n == 1 and "seed_a" not in case:
+            # In fixed, gemv is matmul, so a product with one column answers for both.
+            vectors.append(Vector(name, "gemv", "fixed", m, k, 1, case, case["fixed"]))
     return tuple(vectors)
 
 
