@@ -9,6 +9,7 @@ from ..errors import DeviceError
 from .bench import bench
 from .devices import devices
 from .matmul import matmul
+from .verify import verify
 
 app = typer.Typer(
     help="Fast, reproducible matrix multiplication on any GPU and on the CPU.",
@@ -16,7 +17,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _command in (devices, matmul, bench):
+for _command in (devices, matmul, bench, verify):
     app.command()(_command)
 
 # Typer does not export click's UsageError, and only some releases take it from click itself.

@@ -264,6 +264,11 @@ class Row(Config):
     def reads_by_rows(self, problem: Problem) -> tuple[bool, bool]:
         return True, by_rows(problem.b, problem.k, problem.n)
 
+    def suits(self, problem: Problem) -> bool:
+        # Along N it takes 32 columns to fill a line of the cache.
+        narrow = self.cols < min(problem.n, 32) and by_rows(problem.b, problem.k, problem.n)
+        return super().suits(problem) and not narrow
+
 
 @dataclass(frozen=True)
 class Lanes(Config):
@@ -327,13 +332,20 @@ class Tiny(PerThread):
     def takes(self, problem: Problem) -> bool:
         return super().takes(problem) or problem.k == 0
 
+    def suits(self, problem: Problem) -> bool:
+        # Down the columns of b its loads are scalar and far apart.
+        along_n = problem.b.form != "strided" or by_rows(problem.b, problem.k, problem.n)
+        return super().suits(problem) and (along_n or problem.k <= 32)
+
 
 @dataclass(frozen=True)
 class Integer(PerThread):
     """`exact` in integer arithmetic alone: slow, and right on any driver for any data."""
 
     family = "integer"
-    modes = ("exact",)
+
+    def takes(self, problem: Problem) -> bool:
+        return problem.numerics.mode == "exact"
 
 
 @dataclass(frozen=True)

@@ -2,21 +2,21 @@
 
 import threading
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from functools import lru_cache
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ... import dtypes, host
-from ...backend import Backend, Tensor
+from ...backend import Backend, CannotTake, Tensor
 from ...errors import too_large
 from ...layout import Layout, Shape, round_up
 from ...problem import Problem, describe_copy
 from . import chooser, copies, planner
 from .chooser import Profile
-from .configs import Limits
+from .configs import Config, Limits
 from .kernel import Arithmetic
 from .plan import Launch, Plan
 from .planner import Choice
@@ -156,11 +156,21 @@ class Gpu(Backend):
                 self._forced = None
                 self._product.cache_clear()
 
+    def configs(self, mode: str) -> list[Config]:
+        """Every config that may run here in a mode."""
+        return [config for config in self.profile.costs[mode] if config.fits(self.limits)]
+
+    def families(self, mode: str) -> Mapping[str, Callable[[], AbstractContextManager[None]]]:
+        forced: dict[str, Callable[[], AbstractContextManager[None]]] = {}
+        for config in self.configs(mode):
+            forced.setdefault(config.family, partial(self.force, Choice(config)))
+        return {**super().families(mode), **forced}
+
     def _choose(self, problem: Problem) -> Choice:
         if self._forced is None:
             return chooser.choose(problem, self.profile, self.limits)
         if not self._forced.config.takes(problem):
-            raise ValueError(f"{self._forced.config} cannot compute {problem}")
+            raise CannotTake(f"{self._forced.config} cannot compute {problem}")
         return self._forced
 
     def _build(self, plan: Plan) -> Program:

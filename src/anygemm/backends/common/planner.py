@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ...layout import Layout, ceil_div, round_up
 from ...partition import pieces
 from ...problem import Numerics, Problem
-from .configs import Config, Direct, Integer, Lanes, Reduce
+from .configs import Config, Direct, Integer, Lanes, Reduce, in_lane_order
 from .copies import matrix_of, panel_bytes, panel_layout, repack
 from .kernel import Arithmetic
 from .plan import BATCH_AXES, Launch, Plan, tile_count
@@ -83,7 +83,7 @@ def _in_order(
     config: Config, problem: Problem, names: dict[str, str], arithmetic: Arithmetic
 ) -> Plan:
     """Parts of K one after another, each carrying on from the sums of the last."""
-    lanes = isinstance(config, Lanes)
+    lanes = in_lane_order(problem)
     integer = Lanes(8, 1) if lanes else Integer()
     if arithmetic == "integer" or isinstance(config, Integer):
         config, arithmetic = integer, "integer"

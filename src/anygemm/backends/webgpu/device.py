@@ -13,7 +13,7 @@ from ...backend import Tensor
 from ...errors import DeviceError
 from ...layout import ceil_div
 from ...problem import Problem
-from ..common.configs import Limits
+from ..common.configs import Config, Integer, Limits
 from ..common.gpu import Gpu
 from ..common.kernel import Arithmetic, Kernel
 from ..common.plan import Launch, Plan
@@ -110,6 +110,9 @@ class WebGpu(Gpu):
     def overlaps(self, first: Tensor, second: Tensor) -> bool:
         # WebGPU tracks whole buffers, so disjoint views of one count too.
         return first.buffer is second.buffer
+
+    def configs(self, mode: str) -> list[Config]:
+        return super().configs(mode) + ([Integer()] if mode == "exact" else [])
 
     def proven_plan(self, problem: Problem) -> Plan:
         plan = self.plan(problem)
