@@ -13,8 +13,16 @@ from anygemm.backends.common.configs import Lanes, Row, Tiled, Tiny
 
 
 @pytest.mark.parametrize("long", [False, True], ids=["short", "long"])
-def test_vectors(device, long):
-    assert wrong_vectors(device, "exact", long) == []
+def test_vectors(native, long):
+    assert wrong_vectors(native, "exact", long) == []
+
+
+def test_within_default_limits(minimal):
+    a, b = floats((70, 90), 1), floats((90, 80), 2)
+    a[3, 4] = np.nan
+    for rows in a, a[3:4], a[:1]:
+        assert_same(ag.matmul(rows, b, mode="exact", device=minimal), reference.matmul(rows, b))
+    assert_same(ag.gemv(a, b[:, 0], mode="exact", device=minimal), reference.gemv(a, b[:, 0]))
 
 
 @each_config("exact")
@@ -87,8 +95,8 @@ def test_integer_operations_on_random_bits(native):
         a, b = floats((200, 1), seed, exponents), floats((1, 200), seed + 5, exponents)
         with np.errstate(all="ignore"):
             # Near minus the product, so that the sums cancel to every depth.
-            c = -(a * b) * (1 + floats((200, 200), 7) * 2.0 ** -np.arange(200 % 7, 204).clip(0, 30))
-        keywords = {"c": c.astype(F32), "bias": floats(200, 8, "all") * (exponents == "all")}
+            c = -(a * b) * (1 + floats((200, 200), 7) * 2.0 ** -(np.arange(200) % 36))
+            keywords = {"c": c.astype(F32), "bias": floats(200, 8, "tiny")}
         result = ag.matmul(a, b, mode="exact", device=native, **keywords)
         assert_same(result, reference.matmul(a, b, **keywords))
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ...dtypes import ITEMSIZE
 from ...layout import ceil_div, round_up
 from ...problem import Problem
-from .configs import Config, Limits
+from .configs import Config, Limits, Tiny
 from .plan import tile_count
 from .planner import WORKSPACE, Choice
 
@@ -45,6 +45,8 @@ class Profile(NamedTuple):
 
 
 def choose(problem: Problem, profile: Profile, limits: Limits) -> Choice:
+    if problem.k == 0:
+        return Choice(Tiny(2))
     return min(candidates(problem, profile, limits), key=lambda c: estimate(problem, c, profile))
 
 

@@ -75,6 +75,12 @@ class Config:
         """For a and for b, whether it loads four neighbours of a row, or else of a column."""
         return True, True
 
+    def vectorises(self, role: str, problem: Problem) -> bool:
+        """Whether it moves four elements of an operand at once, if they are aligned for that."""
+        if role == "out" or (role == "c" and problem.in_place):
+            return self.stores_quads and (problem.n % 4 == 0 or problem.out.form != "strided")
+        return role in ("a", "b") or self.stores_quads
+
     def fits(self, limits: Limits) -> bool:
         return self.threads <= limits.threads and self.shared_bytes <= limits.shared_bytes
 
@@ -134,6 +140,13 @@ class Tiled(Config):
 
     def reads_by_rows(self, problem: Problem) -> tuple[bool, bool]:
         return by_rows(problem.a, problem.m, problem.k), by_rows(problem.b, problem.k, problem.n)
+
+    def vectorises(self, role: str, problem: Problem) -> bool:
+        a_by_rows, b_by_rows = self.reads_by_rows(problem)
+        if (role == "a" and a_by_rows) or (role == "b" and not b_by_rows):
+            # The odd part of K comes first, and would shift every later vector.
+            return self.scatter and problem.k % 4 == 0
+        return super().vectorises(role, problem)
 
 
 @dataclass(frozen=True)

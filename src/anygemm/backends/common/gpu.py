@@ -14,12 +14,14 @@ from ...backend import Backend, CannotTake, Tensor
 from ...errors import too_large
 from ...layout import Layout, Shape, round_up
 from ...problem import Problem, describe_copy
-from . import chooser, copies, planner
+from . import chooser, copies, digits, planner
 from .chooser import Profile
 from .configs import Config, Limits
 from .kernel import Arithmetic
 from .plan import Launch, Plan
 from .planner import Choice
+
+_BYTES = {"strided": Layout.footprint, "digits": digits.nbytes}
 
 
 class Program(NamedTuple):
@@ -64,8 +66,7 @@ class Gpu(Backend):
         """Queue what `prepare` returned."""
 
     def empty(self, layout: Layout) -> Tensor:
-        strided = layout.form == "strided"
-        nbytes = layout.footprint() if strided else copies.panel_bytes(layout)
+        nbytes = _BYTES.get(layout.form, copies.panel_bytes)(layout)
         if nbytes > self.largest_array:
             raise too_large(
                 layout,
@@ -112,7 +113,11 @@ class Gpu(Backend):
 
     def pack(self, weight: Tensor, mode: str) -> Tensor:
         source = weight.layout
-        if self.profile.weight_form == "strided" or mode != "fast" or not source.size:
+        if mode == "fixed" and source.size:
+            packed = self.empty(digits.layout_of(source, "b"))
+            plan = Plan(digits.quantise(source, "b", ("c", "out")))
+            self.run_plan(plan, {"c": weight.buffer, "out": packed.buffer})
+        elif self.profile.weight_form == "strided" or mode != "fast" or not source.size:
             # Rows of whole vectors: the tiled kernel stores them with no transpose.
             packed = self.empty(
                 Layout(source.dtype, source.shape, (round_up(source.shape[1], 8), 1))

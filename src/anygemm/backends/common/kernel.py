@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 from ...problem import Matrix, Problem
-from .configs import Config, Tiled
+from .configs import Config
 
 #: How a kernel multiplies and adds. All but "fused" give the bits of `exact`:
 #: - "rounded": by instructions that are specified to, for any data
@@ -48,18 +48,16 @@ class Kernel(NamedTuple):
 
 
 def kernel_for(config: Config, problem: Problem, roles: tuple[str, ...]) -> Kernel:
-    a_by_rows, b_by_rows = config.reads_by_rows(problem)
-    # The tiled kernel takes the odd part of K first, which would shift every later vector.
-    gathers = isinstance(config, Tiled) and (problem.k % 4 != 0 or not config.scatter)
-    whole_quads = config.stores_quads and (problem.n % 4 == 0 or problem.out.form != "strided")
-    wishes = {
-        "a": (a_by_rows, not (gathers and a_by_rows)),
-        "b": (b_by_rows, not gathers or b_by_rows),
-        "out": (True, whole_quads),
-        "c": (True, whole_quads if problem.in_place else config.stores_quads),
-        "bias": (True, config.stores_quads),
-    }
-    operands = tuple((role, _access(getattr(problem, role), *wishes[role])) for role in roles)
+    directions = dict(zip("ab", config.reads_by_rows(problem), strict=True))
+    operands = tuple(
+        (
+            role,
+            _access(
+                getattr(problem, role), directions.get(role, True), config.vectorises(role, problem)
+            ),
+        )
+        for role in roles
+    )
     return Kernel(config, operands, problem.numerics.activation, problem.in_place)
 
 
@@ -69,4 +67,5 @@ def _access(matrix: Matrix, by_rows: bool, may_vectorise: bool) -> Access:
     vector = may_vectorise and (aligned or matrix.form != "strided")
     # Padding only allows vectors. It changes no source, so such kernels are shared.
     form = "strided" if matrix.form == "padded" else matrix.form
-    return Access(matrix.dtype, by_rows, vector, form)
+    # Kernels see digits as plain words, whatever type they were made from.
+    return Access("float32" if form == "digits" else matrix.dtype, by_rows, vector, form)

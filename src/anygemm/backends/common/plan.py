@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from ...layout import ceil_div
 from ...problem import Problem
 from .configs import Config
-from .kernel import Kernel, kernel_for
+from .kernel import Arithmetic, Kernel, kernel_for
 
 #: The kernels index this many batch axes. More take several launches.
 BATCH_AXES = 2
@@ -27,6 +27,9 @@ class Launch(NamedTuple):
     ) -> "Launch":
         kernel = kernel_for(config, problem, tuple(buffers))
         return Launch(kernel, problem, tuple(buffers.items()), splits, part or problem.k)
+
+    def computing(self, arithmetic: Arithmetic) -> "Launch":
+        return self._replace(kernel=self.kernel._replace(arithmetic=arithmetic))
 
     def using(self, role: str, buffer: str, **changes: Any) -> "Launch":
         """With one more buffer, and the changes that make the kernel use it."""

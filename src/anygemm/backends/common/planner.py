@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ...layout import Layout, ceil_div, round_up
 from ...partition import pieces
 from ...problem import Numerics, Problem
+from . import digits
 from .configs import Config, Direct, Integer, Lanes, Reduce, in_lane_order
 from .copies import matrix_of, panel_bytes, panel_layout, repack
 from .kernel import Arithmetic
@@ -34,7 +35,9 @@ def plan_product(problem: Problem, choose: Callable[[Problem], Choice], exact: A
         names = {role: role for role, _ in piece.matrices()}
         if transposed:
             piece, names = piece.transposed(), names | {"a": "b", "b": "a"}
-        if piece.numerics.mode == "exact":
+        if piece.numerics.mode == "fixed" and piece.k:
+            return digits.plan(config, piece, names, splits)
+        if piece.numerics.mode != "fast":
             return _in_order(config, piece, names, exact)
         if isinstance(config, Direct):
             return _from_panels(config, piece, names, splits)
@@ -43,7 +46,13 @@ def plan_product(problem: Problem, choose: Callable[[Problem], Choice], exact: A
     def fits(piece: Problem) -> bool:
         if len(piece.batch) > BATCH_AXES:
             return False
-        return all(size <= WORKSPACE for _, size in plan(piece).temporaries)
+        # Digits are made once for a whole operand, and may take as much room as it does.
+        room = {f"digits of {role}": piece.layout(role).compact().footprint() for role in "ab"}
+        largest = max(room.values())
+        return all(
+            size <= max(WORKSPACE, largest if name in room else 0)
+            for name, size in plan(piece).temporaries
+        )
 
     return Plan.join(map(plan, pieces(problem, fits)))
 
@@ -84,7 +93,8 @@ def _in_order(
 ) -> Plan:
     """Parts of K one after another, each carrying on from the sums of the last."""
     lanes = in_lane_order(problem)
-    integer = Lanes(8, 1) if lanes else Integer()
+    # In lane order, the integer kernel has the tiles of the float kernel that it stands behind.
+    integer = Lanes(config.rows if isinstance(config, Lanes) else 8, 1) if lanes else Integer()
     if arithmetic == "integer" or isinstance(config, Integer):
         config, arithmetic = integer, "integer"
     guard = config.tile if arithmetic in ("flushing", "guarded") else None
@@ -104,8 +114,7 @@ def _in_order(
             buffers = {"a": names["a"], "b": names["b"], "out": f"sums {index % 2}"}
             part, temporaries[buffers["out"]] = _raw_sums(part, problem.m, pitch, form)
         for each, how in kernels:
-            launch = Launch.of(each, part, buffers)
-            launch = launch._replace(kernel=launch.kernel._replace(arithmetic=how))
+            launch = Launch.of(each, part, buffers).computing(how)
             if guard:
                 launch = launch.using("guard", "guard", guard=guard)
             if carry:

@@ -11,6 +11,7 @@ from typing import Any
 
 from ..common.chooser import Cost, Profile
 from ..common.configs import Axpy, Config, Direct, Dots, Lanes, Row, Tiled, Tiny
+from ..common.digits import DigitDots, Residues
 
 Costs = dict[Config, Cost]
 
@@ -46,6 +47,13 @@ _EXACT: Costs = {
     Lanes(4, 8): Cost(1, 1, 1),
     Lanes(32, 8): Cost(1, 1, 1),
 }
+_FIXED: Costs = {
+    Residues(128, 64): Cost(150, 130, 40),
+    Residues(64, 64): Cost(150, 70, 40),
+    DigitDots(1, 2, 32, 4): Cost(2, 0.2, 2000),
+    DigitDots(4, 2, 8, 16): Cost(15, 5, 200),
+    DigitDots(4, 1, 2, 16): Cost(30, 3, 100),
+}
 
 
 def _cautious(costs: Costs) -> Costs:
@@ -57,9 +65,11 @@ def _without_tiles(costs: Costs) -> Costs:
     return {config: cost for config, cost in costs.items() if not isinstance(config, Tiled)}
 
 
-H100 = Profile("H100 and H200, measured", 132, 3000, {"fast": _FAST, "exact": _EXACT})
+H100 = Profile(
+    "H100 and H200, measured", 132, 3000, {"fast": _FAST, "exact": _EXACT, "fixed": _FIXED}
+)
 DISCRETE = Profile(
-    "a discrete GPU, estimated", 48, 600, {"fast": _cautious(_FAST), "exact": _cautious(_EXACT)}
+    "a discrete GPU, estimated", 48, 600, {mode: _cautious(x) for mode, x in H100.costs.items()}
 )
 INTEGRATED = DISCRETE._replace(name="an integrated GPU, estimated", units=12, bandwidth=150)
 #: Workgroup memory is no faster than the cache here, and barriers are dear.
@@ -69,7 +79,8 @@ MOBILE = Profile(
     50,
     {
         "fast": _without_tiles(_FAST) | {Direct(2): Cost(60, 42, 40)},
-        "exact": _without_tiles(_EXACT) | {Tiny(8): Cost(230, 100, 16)},
+        "exact": _without_tiles(_EXACT) | {Tiny(4): Cost(230, 70, 16)},
+        "fixed": _FIXED,
     },
     weight_form="b_panels",
 )

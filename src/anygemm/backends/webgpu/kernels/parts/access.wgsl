@@ -87,7 +87,7 @@ fn {{ name }}_quad(at: u32, count: u32) -> vec4u {
 {% endmacro %}
 
 {% macro writer(x) %}
-{% set shared_words = x.dtype != "float32" and not x.vector %}
+{% set shared_words = (x.dtype != "float32" or x.form == "digits") and not x.vector %}
 @group(0) @binding({{ bindings.out }}) var<storage, read_write> out: array<{{ "atomic<u32>" if shared_words else word(x) }}>;
 
 {% if x.dtype in ("float16", "bfloat16") %}

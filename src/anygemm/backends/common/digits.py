@@ -1,0 +1,187 @@
+"""`fixed` on a GPU: the form of a quantised operand, its kernel families, and its plans.
+
+An operand in the form "digits" is a run of lines, which are the rows of a or the columns of b.
+Strides count 32-bit words. A line is
+
+    a header, whose first word is the line's largest magnitude as float32 bits (its "peak")
+    three planes of int8 digits, the least significant first, each K long and padded with zeros
+
+so any range of lines is an operand too, and the shift follows from the peak.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+from ...layout import Layout, ceil_div, round_up
+from ...problem import Numerics, Problem
+from .configs import Config, PerThread, by_rows
+from .copies import matrix_of
+from .plan import Launch, Plan
+
+#: The header's size in bytes, and what a plane is padded to: whole sectors of the cache.
+GRAIN = 32
+#: int32 sums of digit products are safe for this many values of k.
+LONGEST_PART = 32768
+
+
+@dataclass(frozen=True)
+class Quantise(PerThread):
+    """One pass of quantising: "clear" the peaks, "scan" for them, or "write" the digits.
+
+    Its Problem reads c by rows, and `part` is the true K. A thread takes 16 values of k.
+    """
+
+    family = "quantise"
+    stage: str
+    #: Whether the rows of c are lines, or else its columns.
+    along_k: bool
+
+    @property
+    def tile(self) -> tuple[int, int]:
+        return (1, 16) if self.along_k else (16, 4)
+
+    def vectorises(self, role: str, problem: Problem) -> bool:
+        return role != "out" or self.stage != "scan"
+
+
+@dataclass(frozen=True)
+class DigitReduce(PerThread):
+    """Adds the 64-bit sums of a split K, which it finds in "carry", and rounds once."""
+
+    family = "digit_reduce"
+
+
+@dataclass(frozen=True)
+class DigitConfig(Config):
+    """A product of two operands in digits."""
+
+    modes: ClassVar[tuple[str, ...]] = ("fixed",)
+    b_forms: ClassVar[tuple[str, ...]] = ("strided", "digits")
+
+    @property
+    def step(self) -> int:
+        return GRAIN
+
+    def reads_by_rows(self, problem: Problem) -> tuple[bool, bool]:
+        return True, False
+
+
+@dataclass(frozen=True)
+class Residues(DigitConfig):
+    """A bm x bn tile, 8 x 4 outputs a thread, summed both modulo 2^32 and roughly, as floats."""
+
+    family = "residues"
+    bm: int
+    bn: int
+
+    @property
+    def threads(self) -> int:
+        return self.bm * self.bn // 32
+
+    @property
+    def tile(self) -> tuple[int, int]:
+        return self.bm, self.bn
+
+    @property
+    def shared_bytes(self) -> int:
+        return 16 * (self.bm + self.bn) * 8
+
+    def vectorises(self, role: str, problem: Problem) -> bool:
+        return role not in ("a", "b") and super().vectorises(role, problem)
+
+
+@dataclass(frozen=True)
+class DigitDots(DigitConfig):
+    """Few rows: teams of `lanes` threads share rows x cols sums of packed int8 dot products."""
+
+    family = "digit_dots"
+    few_rows = True
+    stores_quads = False
+    rows: int
+    cols: int
+    lanes: int
+    teams: int
+
+    @property
+    def threads(self) -> int:
+        return self.lanes * self.teams
+
+    @property
+    def tile(self) -> tuple[int, int]:
+        return self.rows, self.cols * self.teams
+
+    @property
+    def step(self) -> int:
+        return max(16 * self.lanes, GRAIN)
+
+    @property
+    def shared_bytes(self) -> int:
+        return self.rows * self.cols * self.threads * 8
+
+
+def layout_of(source: Layout, role: str) -> Layout:
+    """The digits of a stack of matrices that serve as a or as b. Broadcast axes stay so."""
+    lines, k = source.shape[-2:] if role == "a" else source.shape[:-3:-1]
+    line = (GRAIN + 3 * round_up(k, GRAIN)) // 4
+    step, strides = lines * line, [line, 1] if role == "a" else [1, line]
+    for size, stride in zip(source.shape[-3::-1], source.strides[-3::-1], strict=True):
+        strides.insert(0, step if stride else 0)
+        step *= size if stride else 1
+    return Layout(source.dtype, source.shape, tuple(strides), 0, "digits")
+
+
+def nbytes(layout: Layout) -> int:
+    *entries, rows, cols = layout.shape
+    copies = math.prod(n for n, stride in zip(entries, layout.strides, strict=False) if stride)
+    row, col = layout.strides[-2:]
+    return 4 * copies * (rows * row if col == 1 else cols * col)
+
+
+def quantise(source: Layout, role: str, names: tuple[str, str]) -> tuple[Launch, ...]:
+    """The launches that write the digits of the buffer names[0] to the buffer names[1]."""
+    c, out = matrix_of(source), matrix_of(layout_of(source, role))
+    *entries, lines, k = source.shape
+    if role == "b":
+        c, out, lines, k = c.transposed(), out.transposed(), k, lines
+    batch = tuple(n if stride else 1 for n, stride in zip(entries, out.batch, strict=True))
+    along_k = by_rows(c, lines, k)
+    launches = []
+    for stage, length in ("clear", 1), ("scan", k), ("write", round_up(k, GRAIN)):
+        m, n, matrix = (lines, length, c) if along_k else (length, lines, c.transposed())
+        problem = Problem(batch, m, 0, n, matrix, matrix, out, matrix)
+        buffers = {"out": names[1]} | ({} if stage == "clear" else {"c": names[0]})
+        launches.append(Launch.of(Quantise(stage, along_k), problem, buffers, part=k))
+    return tuple(launch.computing("integer") for launch in launches)
+
+
+def plan(config: Config, problem: Problem, names: dict[str, str], splits: int) -> Plan:
+    launches: list[Launch] = []
+    temporaries = {}
+    for role in "ab":
+        source, name = problem.layout(role), f"digits of {role}"
+        if source.form != "digits":
+            target = layout_of(source, role)
+            launches += quantise(source, role, (names[role], name))
+            temporaries[name] = nbytes(target)
+            problem = problem._replace(**{role: matrix_of(target)})  # type: ignore[arg-type]
+            names = names | {role: name}
+
+    part = min(round_up(ceil_div(problem.k, splits), config.step), LONGEST_PART)
+    splits = ceil_div(problem.k, part)
+    if splits == 1:
+        launches.append(Launch.of(config, problem, names).computing("integer"))
+    else:
+        # Each row of sums is its low words, then its high words.
+        shape = (*problem.batch, splits * problem.m, 2 * round_up(problem.n, 4))
+        sums = Layout.dense("float32", shape)._replace(form="wide")
+        temporaries["sums"] = sums.nbytes
+        bare = problem._replace(c=None, bias=None, numerics=Numerics("fixed"), in_place=False)
+        inputs = {"a": names["a"], "b": names["b"], "out": "sums"}
+        partial = Launch.of(config, bare._replace(out=matrix_of(sums)), inputs, splits, part)
+        total = Launch.of(DigitReduce(), problem._replace(k=splits), names)
+        launches += [
+            partial.computing("integer"),
+            total.computing("integer").using("carry", "sums", carry=True),
+        ]
+    return Plan(tuple(launches), tuple(temporaries.items()))
