@@ -1,5 +1,6 @@
 """The element types, which travel through the library by name."""
 
+import importlib
 import math
 from collections.abc import Iterator, Mapping
 from functools import cache
@@ -14,12 +15,11 @@ ITEMSIZE = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8}
 def _numpy_type(name: str) -> np.dtype[Any]:
     if name not in ITEMSIZE:
         raise KeyError(name)
-    if name != "bfloat16":
-        return np.empty(0, name).dtype
-    # Importing ml_dtypes can take most of a second, which only those who use bfloat16 should pay.
-    import ml_dtypes
-
-    return np.dtype(ml_dtypes.bfloat16)
+    if name == "bfloat16":
+        # This teaches NumPy the name. It can take most of a second, so it waits until now.
+        importlib.import_module("ml_dtypes")
+    dtype: np.dtype[Any] = np.dtype(name)
+    return dtype
 
 
 class _NumpyTypes(Mapping[str, np.dtype[Any]]):
