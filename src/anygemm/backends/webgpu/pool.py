@@ -37,7 +37,13 @@ class Pool:
         self._returns: deque[Any] = deque()
         #: By size, the size that was needed least recently first.
         self._idle: dict[int, list[Any]] = {}
-        self.held = 0
+        #: In use or idle. Without this, the collector would release the buffer of an array that
+        #: dies in a reference cycle, and the pool would then hand it out again.
+        self._owned: set[Any] = set()
+
+    @property
+    def held(self) -> int:
+        return sum(raw.size for raw in self._owned)
 
     def take(self, nbytes: int) -> Buffer:
         # Sixteen sizes to an octave: similar arrays share buffers, and waste at most a sixteenth.
@@ -57,7 +63,7 @@ class Pool:
                 f"the GPU cannot allocate {size:,} bytes beside the {self.held:,} in use by "
                 'anygemm; drop arrays that are not needed, or pass device="cpu"'
             )
-        self.held += size
+        self._owned.add(raw)
         return Buffer(raw, self._returns)
 
     def trim(self, keep: int) -> None:
@@ -69,7 +75,7 @@ class Pool:
                 break
             for raw in self._idle.pop(size):
                 raw.destroy()
-                self.held -= size
+                self._owned.remove(raw)
                 excess -= size
 
     def _collect(self) -> None:

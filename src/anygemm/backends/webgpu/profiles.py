@@ -13,7 +13,7 @@ from ..common.chooser import Cost, Profile
 from ..common.configs import Axpy, Config, Direct, Dots, Lanes, Row, Tiled, Tiny
 from ..common.digits import DigitDots, Residues
 
-Costs = dict[Config, Cost]
+Costs = Mapping[Config, Cost]
 
 _FAST: Costs = {
     Tiled(128, 128, 8, 8, 8, scatter=True, branch=False): Cost(68.1, 82.1, 42.2, 1.11),
@@ -61,7 +61,7 @@ def _cautious(costs: Costs) -> Costs:
     return {replace(c, scatter=False) if isinstance(c, Tiled) else c: x for c, x in costs.items()}
 
 
-def _without_tiles(costs: Costs) -> Costs:
+def _without_tiles(costs: Costs) -> dict[Config, Cost]:
     return {config: cost for config, cost in costs.items() if not isinstance(config, Tiled)}
 
 
