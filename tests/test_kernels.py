@@ -103,13 +103,13 @@ def test_kernels_that_read_panels(gpu, config, dtype, monkeypatch):
 def test_panels_have_the_documented_layout(gpu, monkeypatch):
     backend = gpu._backend
     monkeypatch.setattr(backend, "profile", backend.profile._replace(weight_form="b_panels"))
-    b = values((6, 45))
-    padded = np.zeros((8, 64), np.float32)
-    padded[:6, :45] = b
-    found = np.empty((2, 2, 4, 32), np.float32)
+    b = values((18, 45))
+    padded = np.zeros((20, 64), np.float32)
+    padded[:18, :45] = b
+    found = np.empty((5, 2, 4, 32), np.float32)
     packed = ag.pack(b, device=gpu)
     backend.read(packed._tensor.buffer, 0, found.reshape(-1).view(np.uint8))
-    assert_same(found, padded.reshape(2, 4, 2, 32).transpose(0, 2, 1, 3))
+    assert_same(found, padded.reshape(5, 4, 2, 32).transpose(0, 2, 1, 3))
 
 
 @pytest.mark.parametrize("gpu", ["webgpu"], indirect=True)

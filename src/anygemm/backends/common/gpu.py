@@ -117,11 +117,12 @@ class Gpu(Backend):
             packed = self.empty(digits.layout_of(source, "b"))
             plan = Plan(digits.quantise(source, "b", ("c", "out")))
             self.run_plan(plan, {"c": weight.buffer, "out": packed.buffer})
-        elif self.profile.weight_form == "strided" or mode != "fast" or not source.size:
-            # Rows of whole vectors: the tiled kernel stores them with no transpose.
-            packed = self.empty(
-                Layout(source.dtype, source.shape, (round_up(source.shape[1], 8), 1))
-            )
+        elif self.profile.weight_form == "strided" or mode != "fast" or min(source.shape) < 16:
+            # Rows of whole vectors, which the tiled kernel stores with no transpose. A narrow
+            # weight is a few long columns instead.
+            k, n = source.shape
+            strides = (round_up(n, 8), 1) if n >= min(k, 32) else (1, round_up(k, 8))
+            packed = self.empty(Layout(source.dtype, source.shape, strides))
             self.copy(weight, packed)
         else:
             packed = self.empty(copies.panel_layout(source, self.profile.weight_form))

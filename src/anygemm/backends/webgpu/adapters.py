@@ -2,7 +2,11 @@
 
 import os
 import sys
+from contextlib import suppress
 from typing import Any
+
+import wgpu
+from wgpu.backends.wgpu_native.extras import set_instance_extras
 
 from ...errors import DeviceError
 from .device import WebGpu
@@ -36,8 +40,9 @@ def _rank(adapter: Any) -> tuple[int, int]:
 
 
 def _enumerate() -> list[Any]:
-    import wgpu
-
+    # Starting OpenGL takes longer than all the rest. If the program has started wgpu, so be it.
+    with suppress(RuntimeError):
+        set_instance_extras(backends=["Primary"])
     # Mesa looks for a Wayland display, and prints an error if it has no folder to look in.
     quieten = sys.platform == "linux" and "XDG_RUNTIME_DIR" not in os.environ
     if quieten:

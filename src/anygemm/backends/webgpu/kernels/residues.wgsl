@@ -9,7 +9,7 @@
 //
 // A workgroup computes {{ bm }} x {{ bn }} outputs, 8 x 4 a thread. Workgroup memory holds a slab of 16 values
 // of k as integers and as floats, [k][line / 4], a's lines before b's. A part of K must be at most
-// 65536 long. Rows and columns past the edge repeat the last one and are not stored.
+// 65536 long, and the tile at least 64 x 32. Rows and columns past the edge repeat the last one and are not stored.
 {% include "parts/prelude.wgsl" %}
 
 {% include "parts/digit_sums.wgsl" %}
@@ -22,13 +22,13 @@ var<workgroup> floats: array<vec4f, 16u * PITCH>;
 // For each plane, a word of four digits from each of four lines.
 alias Item = array<vec4u, 3>;
 
-// Item number `at` of the slab at k: the fourth `at / PITCH` of it, for the lines `at % PITCH`.
+// Item number `at` of the slab at k: the quarter `at % 4` of it, for four lines from `at / 4 * 4`.
 fn fetch(task: Task, at: u32, k: u32) -> Item {
-    let lines = at % PITCH * 4u + vec4u(0u, 1u, 2u, 3u);
-    let word = HEADER + k / 4u + at / PITCH;
+    let lines = at / 4u * 4u + vec4u(0u, 1u, 2u, 3u);
+    let word = HEADER + k / 4u + at % 4u;
     let plane = plane_words(p.k);
 {% for name, first, end, stride in (("a", "task.row + lines", "p.m", "p.a_row"), ("b", "task.col + lines - TILE_M", "p.n", "p.b_col")) %}
-    {{ "if at % PITCH < A_QUADS " if loop.first }}{
+    {{ "if at < TILE_M " if loop.first }}{
         let each = task.{{ name }} + min({{ first }}, vec4u({{ end }} - 1u)) * {{ stride }} + word;
         return Item(
   {% for digit in range(3) %}
@@ -39,11 +39,16 @@ fn fetch(task: Task, at: u32, k: u32) -> Item {
 {% endfor %}
 }
 
+// The xor spreads the four quarters over the banks, where padding would not fit in 16 KiB.
+fn place(k: u32, quad: u32) -> u32 {
+    return k * PITCH + (quad ^ (k / 4u * 2u));
+}
+
 fn stash(at: u32, item: Item) {
 {% for j in range(4) %}
     let q{{ j }} = {% for digit in range(3) %}extractBits(vec4i(item[{{ digit }}]), {{ 8 * j }}u, 8u){{ " * %d" % 256 ** digit if digit }}{{ " + " if not loop.last }}{% endfor %};
-    integers[(at / PITCH * 4u + {{ j }}u) * PITCH + at % PITCH] = q{{ j }};
-    floats[(at / PITCH * 4u + {{ j }}u) * PITCH + at % PITCH] = vec4f(q{{ j }});
+    integers[place(at % 4u * 4u + {{ j }}u, at / 4u)] = q{{ j }};
+    floats[place(at % 4u * 4u + {{ j }}u, at / 4u)] = vec4f(q{{ j }});
 {% endfor %}
 }
 
@@ -72,9 +77,9 @@ fn stash(at: u32, item: Item) {
 {% for j in range(16) %}
         {
   {% for kind, tag in (("integers", "i"), ("floats", "f")) %}
-            let x0{{ tag }} = {{ kind }}[{{ j }}u * PITCH + down];
-            let x1{{ tag }} = {{ kind }}[{{ j }}u * PITCH + down + A_QUADS / 2u];
-            let y{{ tag }} = {{ kind }}[{{ j }}u * PITCH + A_QUADS + across];
+            let x0{{ tag }} = {{ kind }}[place({{ j }}u, down)];
+            let x1{{ tag }} = {{ kind }}[place({{ j }}u, down) + A_QUADS / 2u];
+            let y{{ tag }} = {{ kind }}[place({{ j }}u, across) + A_QUADS];
   {% endfor %}
   {% for i in range(8) %}
             low{{ i }} += x{{ i // 4 }}i.{{ "xyzw"[i % 4] }} * yi; rough{{ i }} = fma(x{{ i // 4 }}f.{{ "xyzw"[i % 4] * 4 }}, yf, rough{{ i }});
