@@ -1,4 +1,4 @@
-/* Serves calls of the Arm exact kernel to test_cpu_arm.py, which runs it under qemu-user.
+/* Serves calls of an Arm kernel to test_cpu_arm.py, which runs it under qemu-user.
  *
  * Both processes map the file argv[1], which holds the operands, the job and the workspace. The
  * first reply is the address that it has here. Each request is then the FPCR and FPSR to call the
@@ -9,8 +9,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-void anygemm_exact(uint64_t job, uint64_t scratch, uint64_t first, uint64_t last, uint64_t start,
-                   uint64_t stop);
+void anygemm(uint64_t job, uint64_t scratch, uint64_t first, uint64_t last, uint64_t start,
+             uint64_t stop);
 
 static void read_flags(uint64_t *flags) {
     __asm__ volatile("mrs %0, fpcr\n mrs %1, fpsr" : "=r"(flags[0]), "=r"(flags[1]) : : "memory");
@@ -35,7 +35,7 @@ int main(int argc, char **argv) {
     while (fread(request, sizeof request, 1, stdin) == 1) {
         __asm__ volatile("msr fpcr, %0\n msr fpsr, %1" : : "r"(request[0]), "r"(request[1]) : "memory");
         read_flags(flags);
-        anygemm_exact(request[2], request[3], request[4], request[5], request[6], request[7]);
+        anygemm(request[2], request[3], request[4], request[5], request[6], request[7]);
         read_flags(flags + 2);
         reply(flags, 4);
     }

@@ -1,4 +1,4 @@
-"""The Arm kernel, cross-compiled and run under qemu-user, driven by the real exact.multiply.
+"""The Arm kernels, cross-compiled and run under qemu-user, driven by the real host code.
 
 On Debian and Ubuntu: apt-get install qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross
 """
@@ -14,8 +14,9 @@ import numpy as np
 import pytest
 import test_cpu_exact as checks
 from test_cpu_exact import ARM, EXACT
+from test_cpu_fixed import FIXED, check_roundings, check_the_largest_sums
 
-from anygemm.backends.cpu import compiler, exact, targets
+from anygemm.backends.cpu import compiler, exact, fixed, launch, targets
 from anygemm.backends.cpu.job import Job
 
 QEMU, GCC = shutil.which("qemu-aarch64"), shutil.which("aarch64-linux-gnu-gcc")
@@ -52,18 +53,19 @@ class Emulator:
         self.job[: len(job) // 8] = np.frombuffer(job, np.int64)
         self.job[ADDRESSES] += self.shift * (self.job[ADDRESSES] != 0)
         pointers = self.job.ctypes.data + self.shift, scratch + self.shift
-        self.process.stdin.write(struct.pack("<8Q", *self.flags, *pointers, *ranges))
+        self.process.stdin.write(struct.pack("<4Q4q", *self.flags, *pointers, *ranges))
         self.process.stdin.flush()
         flags = self.receive(4)
         assert flags[:2] == flags[2:] == self.flags
 
     def install(self, monkeypatch):
-        """Makes exact.multiply run here, on one thread, with all of the memory free."""
+        """Makes multiply run here, on one thread, with all of the memory free."""
         self.used, self.flags = self.reserved, (0, 0)
         monkeypatch.setattr(targets, "host", lambda: ARM)
-        monkeypatch.setattr(compiler, "kernel", lambda _: self.kernel)
+        monkeypatch.setattr(compiler, "kernel", lambda *_: self.kernel)
         monkeypatch.setattr(exact, "available", lambda: 1)
-        monkeypatch.setattr(exact, "_idle", [(self.workspace, self.workspace.ctypes.data)])
+        monkeypatch.setattr(fixed, "available", lambda: 1)
+        monkeypatch.setattr(launch, "_idle", [(self.workspace, self.workspace.ctypes.data)])
         return self
 
 
@@ -81,7 +83,7 @@ def emulate(ir, folder):
 
 @pytest.fixture(scope="module")
 def emulator(tmp_path_factory):
-    with emulate(compiler.source(ARM), tmp_path_factory.mktemp("arm")) as running:
+    with emulate(compiler.source(ARM, "exact"), tmp_path_factory.mktemp("arm")) as running:
         yield running
 
 
@@ -130,7 +132,36 @@ def test_bfloat16_conversions(arm):
 
 def test_the_emulator_shows_arm_s_early_flush(tmp_path, monkeypatch):
     """Blind to the underflow flag, the kernel must fail; else the tests above prove nothing."""
-    blind = compiler.source(ARM).replace("and i64 %status, 8", "and i64 %status, 0")
+    blind = compiler.source(ARM, "exact").replace("and i64 %status, 8", "and i64 %status, 0")
     vector = next(v for v in EXACT if v.name == "flush: rounds up to 2^-126")
     with emulate(blind, tmp_path) as arm, pytest.raises(AssertionError, match="rounds up"):
         checks.check_vector(vector, arm.install(monkeypatch).place)
+
+
+@pytest.fixture(scope="module")
+def fixed_emulator(tmp_path_factory):
+    with emulate(compiler.source(ARM, "fixed"), tmp_path_factory.mktemp("arm")) as running:
+        yield running
+
+
+@pytest.fixture
+def fixed_arm(fixed_emulator, monkeypatch):
+    return fixed_emulator.install(monkeypatch)
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_fixed_vectors(fixed_arm, packed):
+    fixed_arm.flags = (1 << 22 if packed else 3 << 22, 0x800009F)
+    for vector in FIXED:
+        if vector.operation == "matmul" and vector.m * vector.k * vector.n <= 10**6:
+            checks.check_vector(vector, fixed_arm.place, packed=packed)
+
+
+def test_fixed_random_products(fixed_arm, small_blocks):
+    for seed in range(100):
+        checks.check_random_product(seed, fixed_arm.place, most_threads=1, mode="fixed")
+
+
+def test_fixed_sums_and_their_rounding(fixed_arm):
+    check_roundings(fixed_arm.place)
+    check_the_largest_sums(fixed_arm.place)

@@ -1,7 +1,8 @@
 """The CPU's exact kernels, bit for bit against the vectors and the reference.
 
 The checks take `place`, which moves an array to where the kernel can reach it, so that
-test_cpu_arm.py can put the same questions to an emulated processor.
+test_cpu_arm.py can put the same questions to an emulated processor. Some take a mode, for
+test_cpu_fixed.py.
 """
 
 import ctypes
@@ -24,8 +25,8 @@ import numpy as np
 import pytest
 
 from anygemm import reference, vectors
-from anygemm.backends.cpu import blocking, compiler, exact, targets, threads
-from anygemm.backends.cpu.job import DTYPES, Job
+from anygemm.backends.cpu import blocking, compiler, exact, fixed, fixed_blocking, targets, threads
+from anygemm.backends.cpu.job import DTYPES
 from anygemm.backends.cpu.targets import Target
 from anygemm.errors import DeviceError
 
@@ -54,9 +55,16 @@ def small_blocks(monkeypatch):
     limits = {"BLOCK_M": 12, "BLOCK_N": 32, "BLOCK_K": 16, "GEMV_K": 64, "_L1": 64}
     for name, value in {**limits, "THREAD_WORK": 1, "CALL_WORK": 20_000}.items():
         monkeypatch.setattr(blocking, name, value)
-    blocking.schedule.cache_clear()
+    for name, value in {"BLOCK": 24, "BLOCK_K": 16, "BAND": 8, "DOT_K": 64}.items():
+        monkeypatch.setattr(fixed_blocking, name, value)
+    forget_schedules()
     yield
+    forget_schedules()
+
+
+def forget_schedules():
     blocking.schedule.cache_clear()
+    fixed_blocking.schedule.cache_clear()
 
 
 def here(x):
@@ -64,7 +72,8 @@ def here(x):
 
 
 def multiply(a, b, out=None, *, c=None, bias=None, alpha=1.0, beta=1.0, place=here, **rest):
-    """exact.multiply, with its arguments prepared as the back end does. A 1-D b means gemv."""
+    """A mode's multiply, with its arguments prepared as the back end does. A 1-D b means gemv."""
+    mode, packed = rest.pop("mode", "exact"), rest.pop("packed", False)
     lanes = b.ndim == 1
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     shape = a.shape[:1] if lanes else (*batch, a.shape[-2], b.shape[-1])
@@ -76,11 +85,23 @@ def multiply(a, b, out=None, *, c=None, bias=None, alpha=1.0, beta=1.0, place=he
         return x[:, None] if lanes else x
 
     c, bias = (x if x is None else matrix(np.broadcast_to(x, shape)) for x in (c, bias))
+    weight = packed and pack(matrix(b), place, rest.get("threads"))
     a, b = (np.broadcast_to(x, batch + x.shape[-2:]) for x in (a, matrix(b)))
     rest.setdefault("activation", None)
-    c = c if beta else None
-    exact.multiply(a, b, matrix(out), c=c, bias=bias, alpha=alpha, beta=beta, lanes=lanes, **rest)
+    rest.update(c=c if beta else None, bias=bias, alpha=alpha, beta=beta)
+    if mode == "exact":
+        exact.multiply(a, b, matrix(out), lanes=lanes, **rest)
+    else:
+        fixed.multiply(a, weight or b, matrix(out), **rest)
     return out
+
+
+def pack(b, place=here, threads=None):
+    if place is here:
+        return fixed.Weight(fixed.pack(b, threads=threads), *b.shape)
+    weight = fixed.Weight(place(np.full(fixed.packed_bytes(*b.shape), 255, np.uint8)), *b.shape)
+    fixed._fill(weight, b, threads)
+    return weight
 
 
 def expected(a, b, **keywords):
@@ -118,9 +139,11 @@ def embed(x, layout, fill, place=here):
     return view, whole
 
 
-def check_vector(vector, place=here):
+def check_vector(vector, place=here, **how):
     keywords = {k: place(v) if k in ("c", "bias") else v for k, v in vector.keywords.items()}
-    result = multiply(place(vector.a), place(vector.b), place=place, **keywords)
+    result = multiply(
+        place(vector.a), place(vector.b), place=place, mode=vector.mode, **keywords, **how
+    )
     assert vector.matches(result), str(vector)
 
 
@@ -136,7 +159,7 @@ RANGES = [
 ]
 
 
-def check_random_product(seed, place=here, most_threads=4):
+def check_random_product(seed, place=here, most_threads=4, mode="exact"):
     """Any shape, layout, types and epilogue, with NaN round the inputs and guards round out."""
     rng = np.random.default_rng(seed)
 
@@ -151,7 +174,7 @@ def check_random_product(seed, place=here, most_threads=4):
         return embed(values, pick(LAYOUTS[:2] + LAYOUTS), np.nan, place)[0]
 
     m, n = (pick([1, 2, 3, 5, 6, 7, 8, 9, 16, 17, 32, 33, 50, 67]) for _ in "mn")
-    k = pick([0, 1, 3, 4, 16, 31, 32, 33, 64, 70, 129])
+    k = pick([0, 1, 3, 4, 16, 31, 32, 33, 64, 70, 129] + [300, 531] * (mode == "fixed"))
     range_a, range_b = pick(RANGES[:3] + RANGES)
     if seed % 3 == 0:
         a, b, shape = operand((m, k), range_a), operand((k,), range_b), (m,)
@@ -173,8 +196,9 @@ def check_random_product(seed, place=here, most_threads=4):
         out[...] = draw(rng, shape, dtype=out.dtype)
         keywords["c"] = out
 
-    wanted = expected(a, b, out_dtype=out.dtype, **keywords)
-    multiply(a, b, out, threads=1 + seed % most_threads, **keywords)
+    wanted = expected(a, b, out_dtype=out.dtype, mode=mode, **keywords)
+    keywords.update(mode=mode, packed=mode == "fixed" and b.ndim < 3 and pick([False, True]))
+    multiply(a, b, out, threads=1 + seed % most_threads, place=place, **keywords)
     assert_same_bits(out, wanted, f"seed {seed}")
     out[...] = 77
     assert (whole == 77).all(), f"seed {seed} wrote outside out"
@@ -266,17 +290,19 @@ def test_one_running_sum_drifts_at_long_k():
     assert multiply(tenths, ones)[0, 0] == np.cumsum(tenths)[-1] == 105891.84375
 
 
+def at_the_edge(x):
+    """A copy of x that ends where an unreadable page begins."""
+    size = -(-x.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
+    fence = ctypes.c_void_p(memory.ctypes.data + size)
+    assert ctypes.CDLL(None).mprotect(fence, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    view = memory[size - x.nbytes : size].view(x.dtype).reshape(x.shape)
+    view[...] = x
+    return view
+
+
 @pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
 def test_nothing_is_read_past_an_operand(target):
-    def at_the_edge(x):
-        size = -(-x.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
-        memory = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
-        fence = ctypes.c_void_p(memory.ctypes.data + size)
-        assert ctypes.CDLL(None).mprotect(fence, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
-        view = memory[size - x.nbytes : size].view(x.dtype).reshape(x.shape)
-        view[...] = x
-        return view
-
     rng = np.random.default_rng(3)
     for (m, k, n), dtype in itertools.product([(1, 35, 37), (7, 5, 3), (19, 33, 47)], DTYPES[:2]):
         a, b, at, bt, x, bias = (
@@ -290,15 +316,15 @@ def test_nothing_is_read_past_an_operand(target):
                 assert_same_bits(result, expected(left, right, bias=bias))
 
 
-def record_calls(monkeypatch, before=lambda: None):
-    calls, real = [], compiler.kernel(HOST)
+def record_calls(monkeypatch, before=lambda: None, mode="exact"):
+    calls, real = [], compiler.kernel(HOST, mode)
 
     def kernel(*arguments):
         before()
         calls.append(arguments[2:])
         real(*arguments)
 
-    monkeypatch.setattr(compiler, "kernel", lambda _: kernel)
+    monkeypatch.setattr(compiler, "kernel", lambda *_: kernel)
     return calls
 
 
@@ -310,7 +336,6 @@ def test_tiny_matrices_share_calls(monkeypatch):
 
 
 def test_every_schedule_fits_its_workspace_and_returns_often():
-    assert Job._fields[-len(blocking.Layout._fields) :] == blocking.Layout._fields
     sizes = (1, 8, 16, 64, 239, 241, 1025, 4096, 10**6)
     accesses = [blocking.Access(*flags) for flags in itertools.product((False, True), repeat=2)]
     tiles = (targets.SSE2, targets.AVX, targets.AVX512, targets.NEON)
@@ -320,8 +345,11 @@ def test_every_schedule_fits_its_workspace_and_returns_often():
             layout = plan.layout
             sums = 128 * layout.block_n if lanes else layout.block_m * layout.sums_pitch
             assert layout.sums_offset + sums <= exact.WORKSPACE
-            assert plan.call_blocks * layout.block_m * layout.block_n * plan.call_k <= 2**30
-            assert plan.call_k >= k or (plan.call_blocks, plan.call_k % layout.block_k) == (1, 0)
+            assert plan.call_blocks * layout.block_m * layout.block_n * plan.call_steps <= 2**30
+            assert plan.call_steps >= k or (plan.call_blocks, plan.call_steps % layout.block_k) == (
+                1,
+                0,
+            )
 
 
 def test_no_operand_is_copied_whole():
@@ -334,7 +362,7 @@ def test_no_operand_is_copied_whole():
     finally:
         tracemalloc.stop()
     assert all((result == 2048).all() for result in results)
-    assert peak < exact.WORKSPACE + 2**19
+    assert peak < 2**21 + 2**19
 
 
 def test_an_interrupt_stops_every_thread(monkeypatch, small_blocks):
@@ -353,7 +381,7 @@ def test_an_interrupt_stops_every_thread(monkeypatch, small_blocks):
             multiply(a, a, threads=2)
     made = len(calls)
     assert_same_bits(multiply(a[:9, :50], a[:50], threads=2), expected(a[:9, :50], a[:50]))
-    assert len(calls) == made < blocking._work(512, 512, 512, HOST.tile) // blocking.CALL_WORK
+    assert len(calls) == made < blocking.work(512, 512, 512, HOST.tile) // blocking.CALL_WORK
 
 
 def test_a_helper_s_error_reaches_the_caller():
@@ -410,9 +438,13 @@ def test_a_fused_instruction_is_refused(machine):
 
 def test_a_kernel_that_llvm_may_fuse_never_runs(monkeypatch):
     machine = HOST if HOST.arm else Target(HOST.triple, "haswell", "", targets.AVX)
-    ir = compiler.source(machine).replace("fmul", "fmul contract").replace("fadd", "fadd contract")
+    ir = (
+        compiler.source(machine, "exact")
+        .replace("fmul", "fmul contract")
+        .replace("fadd", "fadd contract")
+    )
     monkeypatch.setattr(targets, "host", lambda: machine)
-    monkeypatch.setattr(compiler, "source", lambda _: ir)
+    monkeypatch.setattr(compiler, "source", lambda *_: ir)
     monkeypatch.setattr(compiler, "_compiled", {})
     out = np.zeros((2, 2), np.float32)
     with pytest.raises(DeviceError, match="fused multiply-add"):
@@ -422,7 +454,7 @@ def test_a_kernel_that_llvm_may_fuse_never_runs(monkeypatch):
 
 def test_avx512_compiles_to_whole_registers():
     machine = Target(X86, "skylake-avx512", "+f16c", targets.AVX512)
-    module, generator = compiler.build(compiler.source(machine), machine)
+    module, generator = compiler.build(compiler.source(machine, "exact"), machine)
     products = [line for line in generator.emit_assembly(module).splitlines() if "vmulps" in line]
     assert products
     assert all("zmm" in line for line in products)
@@ -471,17 +503,19 @@ def mxcsr_function(name, *arguments):
     [0x1F80, 0x3F80, 0x5F80, 0x7F80, 0x9FC0, 0x1FBF, 0x0000],
     ids=["default", "down", "up", "to zero", "flushing", "flags raised", "every trap"],
 )
-def test_the_caller_s_flags_neither_matter_nor_change(monkeypatch, mxcsr):
-    real = compiler.kernel(HOST)
+@pytest.mark.parametrize("mode", ["exact", "fixed"])
+def test_the_caller_s_flags_neither_matter_nor_change(monkeypatch, mxcsr, mode):
+    real = compiler.kernel(HOST, mode)
     under = mxcsr_function("under", type(real), *real.argtypes)
 
     def kernel(*arguments):
         assert under(mxcsr, real, *arguments) == mxcsr
 
-    monkeypatch.setattr(compiler, "kernel", lambda _: kernel)
-    for vector in EXACT:
-        if not vector.long:
-            check_vector(vector)
+    monkeypatch.setattr(compiler, "kernel", lambda *_: kernel)
+    for vector in vectors.load():
+        if vector.mode == mode and not vector.long:
+            for packed in {False, mode == "fixed"}:
+                check_vector(vector, packed=packed)
 
 
 def run_python(script):

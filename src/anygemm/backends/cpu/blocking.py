@@ -1,11 +1,14 @@
-"""Cuts a product into blocks that suit the caches and the cores. No choice here changes a bit."""
+"""Cuts a product into blocks that suit the caches and the cores. No choice here changes a bit.
+
+The layouts are `exact`'s. fixed_blocking.py has its own, and shares the rest.
+"""
 
 import functools
-from typing import NamedTuple
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from anygemm.backends.cpu.targets import Tile
 
-WORKSPACE = 2 << 20
+WORKSPACE = 4 << 20
 """Bytes of scratch memory for each thread at work, whatever the product."""
 
 # Work is counted in multiply-adds of a full tile; a core does some 2^35 of them in a second.
@@ -19,7 +22,7 @@ GEMV_K = 8192  # the vector's share of a slab stays in L1 or close to it
 
 _L1 = 4096  # floats that may be counted on to stay there
 _STREAMS = 8  # rows that the hardware prefetches well at the same time
-_LINE = 64
+LINE = 64
 
 
 class Access(NamedTuple):
@@ -32,6 +35,7 @@ class Access(NamedTuple):
 class Layout(NamedTuple):
     """The kernel's loops and scratch memory. Pitches and offsets are in bytes."""
 
+    lanes: bool  # gemv's order
     block_m: int
     block_n: int
     block_k: int
@@ -49,45 +53,62 @@ class Layout(NamedTuple):
     sums_offset: int
 
 
-class Schedule(NamedTuple):
+class Grid(Protocol):
+    """What the layouts of both modes have in common."""
+
+    @property
+    def block_k(self) -> int: ...
+    @property
+    def blocks_down(self) -> int: ...
+    @property
+    def blocks_across(self) -> int: ...
+
+
+AnyLayout = TypeVar("AnyLayout", bound=Grid)
+
+
+class Schedule(NamedTuple, Generic[AnyLayout]):
     """A layout, and how its blocks are dealt out in calls of the kernel."""
 
-    layout: Layout
+    layout: AnyLayout
     blocks: int
     threads: int
     call_blocks: int
-    call_k: int  # less than K only if call_blocks is 1
+    call_steps: int  # less than all of them only if call_blocks is 1
 
 
 def prefers_transposed(m: int, n: int, tile: Tile) -> bool:
     """Whether out.T = b.T @ a.T wastes far less of the vectors, which run along a row."""
-    return n < m and 2 * n * _round_up(m, tile.cols) <= m * _round_up(n, tile.cols)
+    return n < m and 2 * n * round_up(m, tile.cols) <= m * round_up(n, tile.cols)
 
 
 @functools.lru_cache(maxsize=1024)
 def schedule(
     batch: int, m: int, k: int, n: int, a: Access, b: Access, lanes: bool, tile: Tile, cores: int
-) -> Schedule:
+) -> Schedule[Layout]:
     """How to run `batch` products of m x k by k x n. With `lanes`, m is 1."""
-    threads = max(1, min(cores, batch * _work(m, k, n, tile) // THREAD_WORK))
+    threads = max(1, min(cores, batch * work(m, k, n, tile) // THREAD_WORK))
     if lanes:
         layout = _gemv_layout(k, n, a, b, tile, threads)
     else:
         layout = _matmul_layout(batch, m, k, n, a, b, tile, threads)
-    blocks = batch * layout.blocks_down * layout.blocks_across
+    return deal(layout, batch, k, work(layout.block_m, k, layout.block_n, tile), threads)
 
-    work = _work(layout.block_m, k, layout.block_n, tile)
-    if work > CALL_WORK:
-        call_k = _round_up(max(1, k * CALL_WORK // work), layout.block_k)
-        return Schedule(layout, blocks, min(threads, blocks), 1, call_k)
+
+def deal(layout: AnyLayout, batch: int, steps: int, each: int, threads: int) -> Schedule[AnyLayout]:
+    """Deals out blocks that take `steps` steps, and `each` work, apiece."""
+    count = batch * layout.blocks_down * layout.blocks_across
+    if each > CALL_WORK:
+        call_steps = round_up(max(1, steps * CALL_WORK // each), layout.block_k)
+        return Schedule(layout, count, min(threads, count), 1, call_steps)
     # Several calls a thread even out cores of unequal speed.
-    share = blocks if threads == 1 else _ceil(blocks, 4 * threads)
-    return Schedule(layout, blocks, min(threads, blocks), min(share, CALL_WORK // work), max(k, 1))
+    share = count if threads == 1 else ceil(count, 4 * threads)
+    return Schedule(layout, count, min(threads, count), min(share, CALL_WORK // each), steps or 1)
 
 
-def _work(m: int, k: int, n: int, tile: Tile) -> int:
+def work(m: int, k: int, n: int, tile: Tile) -> int:
     """Arithmetic, and a rough price for fetching b, for the epilogue and for finding the block."""
-    return (m + 8) * (k + 16) * _round_up(n, tile.cols) + 1024
+    return (m + 8) * (k + 16) * round_up(n, tile.cols) + 1024
 
 
 def _matmul_layout(
@@ -95,7 +116,7 @@ def _matmul_layout(
 ) -> Layout:
     streaming = m <= 8 and b.row_major
     most_n = 4 * BLOCK_N if streaming else BLOCK_N
-    block_m, block_n = _blocks(batch, m, n, BLOCK_M, most_n, tile.rows, tile.cols, threads)
+    block_m, block_n = blocks(batch, m, n, BLOCK_M, most_n, tile.rows, tile.cols, threads)
 
     # The fewer the rows, the more it matters that b is fetched in the order that it is stored.
     if streaming:
@@ -112,41 +133,44 @@ def _matmul_layout(
     pack_b = not (b.direct and (small or streaming))
 
     # An extra cache line keeps rows a power of two apart from sharing a cache set.
-    a_pitch, sums_pitch = 4 * block_k + _LINE, 4 * block_n + _LINE
+    row = 4 * block_n
+    a_pitch, sums_pitch = 4 * block_k + LINE, row + LINE
     return Layout(
-        *(block_m, block_n, block_k, _ceil(m, block_m), _ceil(n, block_n)),
+        False,
+        *(block_m, block_n, block_k, ceil(m, block_m), ceil(n, block_n)),
         *(strip, _STREAMS if b.row_major else block_k),
         *(a_pitch * pack_a, 4 * tile.cols * pack_b, sums_pitch),
-        *_offsets(block_m * a_pitch, 4 * block_k * strip, 4 * block_n, block_m * sums_pitch),
+        *offsets(block_m * a_pitch, 4 * block_k * strip, row, row, block_m * sums_pitch),
     )
 
 
 def _gemv_layout(k: int, n: int, a: Access, b: Access, tile: Tile, threads: int) -> Layout:
-    _, block_n = _blocks(1, 1, n, 1, BLOCK_N, 1, 4 * tile.gemv_rows, threads)
+    _, block_n = blocks(1, 1, n, 1, BLOCK_N, 1, 4 * tile.gemv_rows, threads)
     if b.row_major:
         # The matrix is column-major: long runs down a few of its columns at a time.
         block_k, strip, pitch = 32, block_n, 128
     else:
         block_k = GEMV_K if b.direct else 4 * BLOCK_K
         strip = 16 * tile.gemv_rows if k <= BLOCK_K else tile.gemv_rows
-        pitch = 4 * block_k + _LINE
+        pitch = 4 * block_k + LINE
     b_pitch = 0 if b.direct else pitch
     return Layout(
-        *(1, block_n, block_k, 1, _ceil(n, block_n), strip, block_k),
+        True,
+        *(1, block_n, block_k, 1, ceil(n, block_n), strip, block_k),
         *(0 if a.direct else 4 * block_k, b_pitch, 0),
-        *_offsets(4 * block_k, strip * max(b_pitch, 128), 4 * block_n, 128 * block_n),
+        *offsets(4 * block_k, strip * max(b_pitch, 128), 4 * block_n, 4 * block_n, 128 * block_n),
     )
 
 
-def _blocks(
+def blocks(
     batch: int, m: int, n: int, most_m: int, most_n: int, unit_m: int, unit_n: int, threads: int
 ) -> tuple[int, int]:
     """The largest equal blocks that give every thread a fair share."""
-    down, across = _ceil(m, most_m), _ceil(n, most_n)
+    down, across = ceil(m, most_m), ceil(n, most_n)
     while True:
-        block_m = _round_up(_ceil(m, down), unit_m)
-        block_n = _round_up(_ceil(n, across), unit_n)
-        count = batch * _ceil(m, block_m) * _ceil(n, block_n)
+        block_m = round_up(ceil(m, down), unit_m)
+        block_n = round_up(ceil(n, across), unit_n)
+        count = batch * ceil(m, block_m) * ceil(n, block_n)
         if count % threads == 0 or count >= 4 * threads:
             break
         if block_n > unit_n and (block_n >= block_m or block_m == unit_m):
@@ -158,18 +182,18 @@ def _blocks(
     return min(block_m, m), block_n
 
 
-def _offsets(a: int, b: int, row: int, sums: int) -> list[int]:
-    """Where packed a and b, a row each of c and bias, and the sums begin, given their sizes."""
-    offsets = [0]
-    for size in (a, b, row, row, sums):
-        offsets.append(offsets[-1] + _round_up(size, _LINE))
-    assert offsets[-1] <= WORKSPACE
-    return offsets[:-1]
+def offsets(*sizes: int) -> list[int]:
+    """Where each part of the workspace begins, given their sizes."""
+    starts = [0]
+    for size in sizes:
+        starts.append(starts[-1] + round_up(size, LINE))
+    assert starts[-1] <= WORKSPACE
+    return starts[:-1]
 
 
-def _ceil(x: int, y: int) -> int:
+def ceil(x: int, y: int) -> int:
     return -(-x // y)
 
 
-def _round_up(x: int, unit: int) -> int:
-    return _ceil(x, unit) * unit
+def round_up(x: int, unit: int) -> int:
+    return ceil(x, unit) * unit

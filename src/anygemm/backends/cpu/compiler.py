@@ -1,4 +1,4 @@
-"""Turns the kernel templates into machine code, and refuses code that fuses."""
+"""Turns the kernel templates into machine code, and refuses code that fuses float32."""
 
 import ctypes
 import os
@@ -10,11 +10,12 @@ from typing import Any
 import jinja2
 import llvmlite.binding as llvm
 
-from anygemm.backends.cpu.job import DTYPES, Job
+from anygemm.backends.cpu import blocking, fixed_blocking
+from anygemm.backends.cpu.job import CODES, DTYPES, INT24, Job
 from anygemm.backends.cpu.targets import Target
 from anygemm.errors import DeviceError
 
-# (job, scratch, first block, last block, start of k, stop of k): see kernels/exact.ll.
+# (job, scratch, first block, last block, start of k, stop of k): see kernels/entry.ll.
 Kernel = Callable[[bytes, int, int, int, int, int], None]
 
 _SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, *[ctypes.c_int64] * 4)
@@ -22,12 +23,14 @@ _FUSED = re.compile(
     r"""^\s+( v4?fc?n?m(?:add|sub)\w*                # x86
             | b?fc?n?m(?:add|sub|la|ls|ad|sb)\w*     # Arm, with NEON and SVE
             | (?:callq?|jmpq?|movabsq|bl?)\s+\$?_?fmaf?  # the C library's, where there is none
-            )\b""",
+            )\b
+        (?<![ps]d) (?!\s+(?:d\d|v\d+\.2d)|\.2d)  # float64 holds only integers, and never rounds
+    """,
     re.MULTILINE | re.VERBOSE,
 )
 
 # Each kernel is kept with the engine that owns its memory.
-_compiled: dict[Target, tuple[Kernel, Any]] = {}
+_compiled: dict[tuple[Target, str], tuple[Kernel, Any]] = {}
 _lock = threading.Lock()
 if hasattr(os, "register_at_fork"):
     # A fork waits for a compilation, or the child would inherit locks that nobody will release.
@@ -36,20 +39,23 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-def kernel(target: Target) -> Kernel:
-    """The kernel for a target that this process can run, compiled on first use."""
-    if target not in _compiled:
+def kernel(target: Target, mode: str) -> Kernel:
+    """A mode's kernel for a target that this process can run, compiled on first use."""
+    key = target, mode
+    if key not in _compiled:
         with _lock:
-            if target not in _compiled:
-                engine = llvm.create_mcjit_compiler(*build(source(target), target))
+            if key not in _compiled:
+                engine = llvm.create_mcjit_compiler(*build(source(target, mode), target))
                 engine.finalize_object()
-                _compiled[target] = _SIGNATURE(engine.get_function_address("anygemm_exact")), engine
-    return _compiled[target][0]
+                _compiled[key] = _SIGNATURE(engine.get_function_address("anygemm")), engine
+    return _compiled[key][0]
 
 
-def source(target: Target) -> str:
-    """The LLVM IR of every kernel. Shapes, strides and types are all run-time values."""
-    tile = target.tile
+def source(target: Target, mode: str) -> str:
+    """The LLVM IR of a mode's kernel. Shapes, strides and types are all run-time values."""
+    tile, fixed = target.tile, mode == "fixed"
+    width = tile.fixed_cols if fixed else tile.width
+    dtypes = {dtype.name: dtype.itemsize for dtype in DTYPES}
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("anygemm.backends.cpu", "kernels"),
         undefined=jinja2.StrictUndefined,
@@ -60,17 +66,22 @@ def source(target: Target) -> str:
     environment.globals.update(
         arm=target.arm,
         converts_float16=target.converts_float16,
-        width=tile.width,
+        width=width,
         tile_rows=tile.rows,
         tile_vectors=tile.vectors,
         gemv_rows=tile.gemv_rows,
-        floats=f"<{tile.width} x float>",
-        words=f"<{tile.width} x i32>",
-        mask=f"<{tile.width} x i1>",
-        dtypes={dtype.name: dtype.itemsize for dtype in DTYPES},
-        job_fields=Job._fields,
+        floats=f"<{width} x float>",
+        doubles=f"<{width} x double>",
+        words=f"<{width} x i32>",
+        mask=f"<{width} x i1>",
+        dtypes=dtypes,
+        sources={**dtypes, "int24": INT24.itemsize} if fixed else dtypes,
+        codes={"float32": CODES[DTYPES[0]], "int24": CODES[INT24]},
+        job_fields=Job._fields + (fixed_blocking.Layout if fixed else blocking.Layout)._fields,
+        methods={method.name: method.value for method in fixed_blocking.Method},
+        stage=fixed_blocking.STAGE,
     )
-    return environment.get_template("exact.ll").render()
+    return environment.get_template(f"{mode}.ll").render()
 
 
 def build(ir: str, target: Target) -> tuple[Any, Any]:
@@ -93,7 +104,7 @@ def build(ir: str, target: Target) -> tuple[Any, Any]:
     # Generating code rewrites a module, so the check works on a copy of what will run.
     if fused := _FUSED.search(machine.emit_assembly(module.clone())):
         raise DeviceError(
-            f"LLVM put a fused multiply-add ({' '.join(fused[1].split())}) in the exact kernel for "
+            f"LLVM put a fused multiply-add ({' '.join(fused[1].split())}) in the kernel for "
             f"{target.cpu}, which would change the bits; please report it with llvmlite's version"
         )
     return module, machine

@@ -1,4 +1,4 @@
-"""The record that tells the exact kernel what to do. The templates read its fields by name."""
+"""The record that tells a kernel what to do. The templates read its fields by name."""
 
 import struct
 from collections.abc import Sequence
@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
-# A type's code is its place here.
 DTYPES: tuple[np.dtype[Any], ...] = (
     np.dtype(np.float32),
     np.dtype(np.float16),
     np.dtype(ml_dtypes.bfloat16),
 )
+INT24 = np.dtype("V3")  # the quantised values of a packed weight
+CODES = {dtype: code for code, dtype in enumerate((*DTYPES, INT24))}
 
 
 class Job(NamedTuple):
@@ -49,26 +50,8 @@ class Job(NamedTuple):
     m: int
     k: int
     n: int
-    axes: int  # batch axes, whose records follow the Job
-    lanes: int  # 1 for gemv's order
+    axes: int  # the number of batch axes
 
-    # The rest is a blocking.Layout, which describes each field.
-    block_m: int
-    block_n: int
-    block_k: int
-    blocks_down: int
-    blocks_across: int
-    strip: int
-    sweep: int
-    a_pitch: int
-    b_pitch: int
-    sums_pitch: int
-    a_offset: int
-    b_offset: int
-    c_offset: int
-    bias_offset: int
-    sums_offset: int
-
-    def encode(self, batch: Sequence[int]) -> bytes:
-        """The bytes that the kernel reads: this record, then those of the batch axes."""
-        return struct.pack(f"{len(self) + len(batch)}q", *self, *batch)
+    def encode(self, layout: Sequence[int], batch: Sequence[int]) -> bytes:
+        """The bytes that the kernel reads: this record, its mode's Layout, and the batch axes."""
+        return struct.pack(f"{len(self) + len(layout) + len(batch)}q", *self, *layout, *batch)

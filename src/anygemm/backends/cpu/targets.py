@@ -1,4 +1,4 @@
-"""The instruction sets that `exact` has kernels for, and the register tile that suits each."""
+"""The instruction sets that there are kernels for, and the register tile that suits each."""
 
 import functools
 from dataclasses import dataclass
@@ -21,6 +21,11 @@ class Tile:
     @property
     def cols(self) -> int:
         return self.width * self.vectors
+
+    @property
+    def fixed_cols(self) -> int:
+        """`fixed` fills the same registers with doubles."""
+        return self.cols // 2
 
 
 # Besides its sums, a tile needs registers for a row of b, an element of a and, unfused, a product.
@@ -58,7 +63,7 @@ def host() -> Target:
         return Target(triple, "generic", "+neon", NEON)
     if not triple.startswith("x86_64"):
         raise DeviceError(
-            f"exact mode on the CPU needs x86-64 or 64-bit Arm, and this is {triple}; "
+            f"exact and fixed need an x86-64 or 64-bit Arm CPU, and this is {triple}; "
             "use a GPU, or anygemm.reference"
         )
     features = llvm.get_host_cpu_features()

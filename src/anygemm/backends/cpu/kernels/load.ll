@@ -3,14 +3,27 @@
 
    The source has any of the three types, any strides and any alignment. Where one of its axes is
    contiguous it moves in whole vectors, transposed in registers if that axis is the rows. Nothing
-   outside the piece is read or written. Subnormals are left for the arithmetic to flush. #}
+   outside the piece is read or written. Subnormals are left for the arithmetic to flush.
+   In `fixed` the source may also be a packed weight, which has room to be read past its end. #}
 {% from "syntax.ll" import address, each, shuffle, when %}
+{% from "int24.ll" import load_int24 %}
 
-{# name = `size` elements as stored, made float32. #}
+{# name = `size` adjacent elements, as integers. #}
+{% macro read(name, dtype, size, at) %}
+  {% if dtype == "int24" %}
+  {{ load_int24(name, size, at) }}
+  {% else %}
+  %{{ name }} = load <{{ size }} x i{{ 8 * sources[dtype] }}>, ptr {{ at }}, align 1
+  {% endif %}
+{% endmacro %}
+
+{# name = `size` elements as read, made float32. #}
 {% macro widen(name, dtype, size, bits) %}
   {% set f, w, h = "<%d x float>" % size, "<%d x i32>" % size, "<%d x i16>" % size %}
   {% if dtype == "float32" %}
   %{{ name }} = bitcast {{ w }} {{ bits }} to {{ f }}
+  {% elif dtype == "int24" %}
+  %{{ name }} = sitofp {{ w }} {{ bits }} to {{ f }}
   {% elif dtype == "bfloat16" %}
   %{{ name }}.low = zext {{ h }} {{ bits }} to {{ w }}
   %{{ name }}.high = shl {{ w }} %{{ name }}.low, splat (i32 16)
@@ -53,8 +66,8 @@
 {% set parameters = "ptr %from, i64 %row_stride, i64 %col_stride, i64 %rows, i64 %cols,"
                     " ptr %to, i64 %pitch" %}
 
-{% for dtype, item in dtypes.items() %}
-{% set element = "i%d" % (8 * item) %}
+{% for dtype, item in sources.items() %}
+{% set element = "i16" if item == 2 else "i32" %}
 define internal void @load.{{ dtype }}({{ parameters }}) noinline #0 {
   %vector_cols = and i64 %cols, -{{ width }}
 
@@ -63,7 +76,7 @@ define internal void @load.{{ dtype }}({{ parameters }}) noinline #0 {
       {% call each("j", 0, "%vector_cols", width) %}
         {{ address("source", "%from", "%i", "%row_stride", "%j", item) }}
         {{ address("target", "%to", "%i", "%pitch", "%j", 4) }}
-        %stored = load <{{ width }} x {{ element }}>, ptr %source, align 1
+        {{ read("stored", dtype, width, "%source") }}
         {{ widen("value", dtype, width, "%stored") }}
         store {{ floats }} %value, ptr %target, align 4
       {% endcall %}
@@ -82,7 +95,7 @@ define internal void @load.{{ dtype }}({{ parameters }}) noinline #0 {
           {% for part in range(width // 4) %}
             {% set t = "quad%d.%d" % (q, part) %}
         {{ address(t ~ ".at", "%corner", q + 4 * part, "%col_stride") }}
-        %{{ t }} = load <4 x {{ element }}>, ptr %{{ t }}.at, align 1
+        {{ read(t, dtype, 4, "%" ~ t ~ ".at") }}
         %{{ t }}.joined = call <{{ width }} x {{ element }}> @llvm.vector.insert(
             <{{ width }} x {{ element }}> {{ "%%quad%d.%d.joined" % (q, part - 1) if part else "poison" }},
             <4 x {{ element }}> %{{ t }}, i64 {{ 4 * part }})
@@ -113,7 +126,7 @@ define internal void @load.{{ dtype }}({{ parameters }}) noinline #0 {
     {% call each("x", "%first_col", "%cols") %}
       {{ address("one.source", "%from", "%y", "%row_stride", "%x", "%col_stride") }}
       {{ address("one.target", "%to", "%y", "%pitch", "%x", 4) }}
-      %one.stored = load <1 x {{ element }}>, ptr %one.source, align 1
+      {{ read("one.stored", dtype, 1, "%one.source") }}
       {{ widen("one", dtype, 1, "%one.stored") }}
       store <1 x float> %one, ptr %one.target, align 4
     {% endcall %}
@@ -123,7 +136,7 @@ define internal void @load.{{ dtype }}({{ parameters }}) noinline #0 {
 {% endfor %}
 
 define internal void @load(i64 %dtype, {{ parameters }}) alwaysinline #0 {
-  {% for dtype in dtypes %}
+  {% for dtype in sources %}
     {% call when(dtype, "icmp eq i64 %%dtype, %d" % loop.index0) %}
     call void @load.{{ dtype }}({{ parameters }})
     {% endcall %}

@@ -55,13 +55,13 @@
       <{{ picks | length }} x i32> <i32 {{ picks | join(", i32 ") }}>
 {% endmacro %}
 
-{# name = a float in every lane of a vector. #}
-{% macro broadcast(name, scalar) %}
-  %{{ name }}.one = insertelement <1 x float> poison, float {{ scalar }}, i64 0
-  {{ shuffle(name, 1, "float", "%" ~ name ~ ".one", "poison", [0] * width) }}
+{# name = a scalar in every lane of a vector. #}
+{% macro broadcast(name, scalar, type="float") %}
+  %{{ name }}.one = insertelement <1 x {{ type }}> poison, {{ type }} {{ scalar }}, i64 0
+  {{ shuffle(name, 1, type, "%" ~ name ~ ".one", "poison", [0] * width) }}
 {% endmacro %}
 
-{# Every field of the Job at %job, as a value of the same name. Unused ones cost nothing. #}
+{# Every field of the Job and Layout at %job, as a value of the same name. Unused ones cost nothing. #}
 {% macro read_job() %}
   {% for field in job_fields %}
   %{{ field }}.field = getelementptr i64, ptr %job, i64 {{ job_fields.index(field) }}
