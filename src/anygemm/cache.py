@@ -1,0 +1,50 @@
+"""The folder for what is kept between runs, and safe ways for processes to share a file in it."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+def folder() -> Path:
+    """ANYGEMM_CACHE_DIR, else the platform's folder. It may not exist yet."""
+    if setting := os.environ.get("ANYGEMM_CACHE_DIR"):
+        return Path(setting)
+    import platformdirs
+
+    return platformdirs.user_cache_path("anygemm", appauthor=False)
+
+
+def write(path: Path, data: bytes) -> None:
+    """Replace a file in one step, so that a reader finds all of the old one or all of the new."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{os.urandom(8).hex()}.draft")
+    try:
+        with draft.open("xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Keep out other writers of the files beside `path`. A process that dies lets go."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.with_name(".lock").open("wb") as file:
+        if sys.platform == "win32":
+            import msvcrt
+
+            msvcrt.locking(file.fileno(), msvcrt.LK_LOCK, 1)
+            try:
+                yield
+            finally:
+                msvcrt.locking(file.fileno(), msvcrt.LK_UNLCK, 1)
+        else:
+            import fcntl
+
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield
