@@ -62,6 +62,14 @@ def minimal():
     return _open("minimal")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _no_tuning(tmp_path_factory):
+    """What the developer has tuned must not choose the suite's kernels."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ANYGEMM_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _no_device_setting(monkeypatch):
     monkeypatch.delenv("ANYGEMM_DEVICE", raising=False)

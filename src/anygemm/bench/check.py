@@ -35,6 +35,10 @@ class Sample:
         """Whether the outputs keep the mode's promise."""
         if mode == "exact":
             return outputs.tobytes() == reference.convert(self._exact, outputs.dtype).tobytes()
+        if mode == "fixed":
+            # A shift comes from a whole row or column, and the sample holds them whole.
+            want = reference.matmul(self._a, self._b, out_dtype=outputs.dtype, mode=mode)
+            return outputs.tobytes() == want.tobytes()
         return self.is_close(outputs)
 
     def is_close(self, outputs: np.ndarray, narrow_sums: bool = False) -> bool:

@@ -38,7 +38,7 @@ class Subject:
         self._bytes_per_second = self._memory_speed()
         #: A device that reads slower than this is not waiting for its memory.
         self.cold = self._bytes_per_second > 4e9
-        self._evict = self._sweep() if self.cold else None
+        self.evict = self._sweep() if self.cold else None
 
     def fits(self, case: Case, seconds: float) -> bool:
         """Whether the device holds a product, and is likely to finish it in that time."""
@@ -69,7 +69,7 @@ class Subject:
         if config and isinstance(self.backend, Gpu):
             forced = self.backend.force(Choice(config))
         with forced:
-            measure = partial(self.backend.measure, work, before=self._evict)
+            measure = partial(self.backend.measure, work, before=self.evict)
             seconds = median_seconds(measure, self.backend.accelerated)
         correct = sample.matches(sample.outputs(out).numpy(), self.mode)
         return Timing(seconds=seconds, correct=correct)

@@ -6,15 +6,17 @@ that were never timed.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+from ... import tables
 from ...dtypes import ITEMSIZE
 from ...layout import ceil_div, round_up
 from ...problem import Problem
+from . import space
 from .configs import Config, Limits, Tiny
 from .plan import tile_count
-from .planner import WORKSPACE, Choice
+from .planner import WORKSPACE, Choice, is_chained
 
 
 class Cost(NamedTuple):
@@ -43,6 +45,16 @@ class Profile(NamedTuple):
     #: Nanoseconds for the extra launch that adds the parts of a split K.
     reduce: float = 4000
 
+    @staticmethod
+    def built_in(name: str, knobs: space.Space = space.SPACE) -> "Profile":
+        """The model in one of the package's tables."""
+        table = tables.read(tables.BUILT_IN / f"{name}.json")
+        costs: dict[str, dict[Config, Cost]] = {}
+        for row in table["model"]["costs"]:
+            cost = Cost(*(row[field] for field in Cost._fields))
+            costs.setdefault(row["mode"], {})[space.parse(row["kernel"], knobs)] = cost
+        return Profile(table["adapter"], **table["model"] | {"costs": costs})
+
 
 def choose(problem: Problem, profile: Profile, limits: Limits) -> Choice:
     if problem.k == 0:
@@ -51,27 +63,46 @@ def choose(problem: Problem, profile: Profile, limits: Limits) -> Choice:
 
 
 def candidates(problem: Problem, profile: Profile, limits: Limits) -> Iterator[Choice]:
-    views = {False: problem}
-    if problem.n < problem.m and problem.b.form == "strided":
-        views[True] = problem.transposed()
+    for choice in suitable(profile.costs[problem.numerics.mode], problem, limits):
+        view = problem.transposed() if choice.transposed else problem
+        for splits in _splits(view, choice.config, profile.units):
+            yield choice._replace(splits=splits)
+
+
+def is_legal(config: Config, transposed: bool, problem: Problem, limits: Limits) -> bool:
+    if transposed and is_chained(problem):
+        return False
+    if transposed and not (
+        config.few_rows and problem.n < problem.m and problem.b.form == "strided"
+    ):
+        return False
+    return config.takes(problem.transposed() if transposed else problem) and config.fits(limits)
+
+
+def suitable(configs: Iterable[Config], problem: Problem, limits: Limits) -> list[Choice]:
+    """The legal choices that suit the Problem, or all the legal ones if none does."""
+    views = {False: problem, True: problem.transposed()}
     legal = [
-        (config, transposed, view)
-        for config in profile.costs[problem.numerics.mode]
-        for transposed, view in views.items()
-        if (config.few_rows or not transposed) and config.takes(view) and config.fits(limits)
+        Choice(config, 1, transposed)
+        for config in configs
+        for transposed in views
+        if is_legal(config, transposed, problem, limits)
     ]
-    for config, transposed, view in [x for x in legal if x[0].suits(x[2])] or legal:
-        for splits in _splits(view, config, profile.units):
-            yield Choice(config, splits, transposed)
+    return [it for it in legal if it.config.suits(views[it.transposed])] or legal
+
+
+def most_splits(problem: Problem, config: Config) -> int:
+    """Each part needs room for its sums, and enough of K to be worth a workgroup."""
+    if problem.numerics.mode == "exact":
+        return 1
+    room = WORKSPACE // (4 * problem.batch_size * problem.m * round_up(problem.n, 4))
+    return min(room, problem.k // max(config.step, 32))
 
 
 def _splits(problem: Problem, config: Config, units: int) -> list[int]:
     """1, and the counts that just fill every unit with a few workgroups."""
-    if problem.numerics.mode == "exact":
-        return [1]
     groups = ceil_div(tile_count(config, problem), config.tiles_per_group)
-    room = WORKSPACE // (4 * problem.batch_size * problem.m * round_up(problem.n, 4))
-    most = min(room, problem.k // max(config.step, 32))
+    most = most_splits(problem, config)
     return sorted(
         {1} | {n for each in (1, 2, 3, 4, 8) if 1 < (n := units * each // groups) <= most}
     )

@@ -10,9 +10,6 @@ from typing import ClassVar, NamedTuple
 
 from ...problem import Matrix, Problem
 
-#: The packed forms, as (rows, columns) of one block. "a_panels" is [M/64, K/4, 64, 4] and
-#: "b_panels" is [K/4, N/32, 4, 32]. Both are padded with zeros to whole blocks.
-PANELS = {"a_panels": (64, 4), "b_panels": (4, 32)}
 #: The workgroup memory that `exact` needs to find a tile's range.
 _GUARD_BYTES = 16
 
@@ -46,6 +43,8 @@ class Config:
     stores_quads: ClassVar[bool] = True
     #: Whether it is made for few rows, and so is tried on the transpose of a tall product.
     few_rows: ClassVar[bool] = False
+    #: Whether it makes sums of products, as opposed to moving or finishing data.
+    multiplies: ClassVar[bool] = True
     modes: ClassVar[tuple[str, ...]] = ("fast",)
     b_forms: ClassVar[tuple[str, ...]] = ("strided",)
 
@@ -136,7 +135,9 @@ class Tiled(Config):
         return 2 * self.bk * (self.bm + self.bn + 8) * 4 + _GUARD_BYTES
 
     def fits(self, limits: Limits) -> bool:
-        return super().fits(limits) and (limits.component_stores or not self.scatter)
+        # Threads are arranged in whole blocks of 32.
+        whole = self.bm % self.tm == self.bn % self.tn == self.threads % 32 == 0
+        return whole and super().fits(limits) and (limits.component_stores or not self.scatter)
 
     def reads_by_rows(self, problem: Problem) -> tuple[bool, bool]:
         return by_rows(problem.a, problem.m, problem.k), by_rows(problem.b, problem.k, problem.n)
@@ -366,6 +367,7 @@ class Reduce(Config):
     """Adds the parts of a split K, with `depth` threads sharing each four outputs."""
 
     family = "reduce"
+    multiplies = False
     depth: int
 
     @property
@@ -376,13 +378,16 @@ class Reduce(Config):
 @dataclass(frozen=True)
 class Copy(PerThread):
     family = "copy"
+    multiplies = False
 
 
 @dataclass(frozen=True)
 class Repack(PerThread):
     family = "repack"
+    multiplies = False
 
 
 @dataclass(frozen=True)
 class Random(PerThread):
     family = "random"
+    multiplies = False

@@ -1,25 +1,30 @@
 """The part of a GPU back end that does not depend on the driver: from Problems to launches."""
 
+import math
+import sys
 import threading
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ... import dtypes, host
-from ...backend import Backend, CannotTake, Tensor
-from ...errors import too_large
+from ...backend import Backend, CannotTake, Fetch, Tensor
+from ...errors import OutOfMemoryError, too_large
 from ...layout import Layout, Shape, round_up
 from ...problem import Problem, describe_copy
-from . import chooser, copies, digits, planner
+from ...tables import Adapter
+from . import chooser, copies, digits, fork, parts, planner
 from .chooser import Profile
 from .configs import Config, Limits
-from .kernel import Arithmetic
+from .kernel import Arithmetic, Kernel
 from .plan import Launch, Plan
 from .planner import Choice
+from .space import SPACE, Space
+from .tuned import Tuned
 
 _BYTES = {"strided": Layout.footprint, "digits": digits.nbytes}
 
@@ -36,18 +41,21 @@ class Gpu(Backend):
 
     dtypes: tuple[str, ...] = ("float16", "bfloat16", "float32")
     exact_arithmetic: Arithmetic
+    #: Products are cut so that no launch has more operations.
+    longest_launch = math.inf
 
     def __init__(self, profile: Profile, limits: Limits) -> None:
         self.profile = profile
         self.limits = limits
-        self.lock = threading.RLock()
+        self.lock: AbstractContextManager[Any] = threading.RLock()
+        fork.refuse_in_children(self)
         self._forced: Choice | None = None
         self._product = lru_cache(4096)(lambda problem: self._build(self.proven_plan(problem)))
         self._copy = lru_cache(256)(lambda problem: self._build(copies.plan_copy(problem)))
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Any:
-        """A buffer, which goes back to the pool when it is dropped."""
+        """A buffer, which goes back to the pool when it is dropped. Keeps to `memory.limit`."""
 
     @abstractmethod
     def write(self, buffer: Any, data: np.ndarray) -> None:
@@ -67,14 +75,11 @@ class Gpu(Backend):
 
     def empty(self, layout: Layout) -> Tensor:
         nbytes = _BYTES.get(layout.form, copies.panel_bytes)(layout)
-        if nbytes > self.largest_array:
-            raise too_large(
-                layout,
-                f"one array on {self.id} holds at most {self.largest_array:,}; "
-                'cut it into parts, or pass device="cpu"',
-            )
-        with self.lock:
-            return Tensor(self, self.allocate(nbytes), layout)
+        try:
+            with self.lock:
+                return Tensor(self, self.allocate(nbytes), layout)
+        except OutOfMemoryError as error:
+            raise too_large(layout, str(error)) from None
 
     def arrival(self, layout: Layout) -> Layout:
         return layout.compact()
@@ -113,6 +118,14 @@ class Gpu(Backend):
 
     def pack(self, weight: Tensor, mode: str) -> Tensor:
         source = weight.layout
+        k, n = source.shape
+        if 4 * round_up(k, 32) * round_up(n, 32) > self.largest_array or not self.reach(weight):
+            # Only strides can span buffers. Whole columns lie together, since cuts go between them.
+            packed = self.empty(Layout(source.dtype, source.shape, (1, round_up(k, 8))))
+            self.copy(weight, packed)
+            return packed
+        weight = self.reach(weight) or weight
+        source = weight.layout
         if mode == "fixed" and source.size:
             packed = self.empty(digits.layout_of(source, "b"))
             plan = Plan(digits.quantise(source, "b", ("c", "out")))
@@ -120,7 +133,6 @@ class Gpu(Backend):
         elif self.profile.weight_form == "strided" or mode != "fast" or min(source.shape) < 16:
             # Rows of whole vectors, which the tiled kernel stores with no transpose. A narrow
             # weight is a few long columns instead.
-            k, n = source.shape
             strides = (round_up(n, 8), 1) if n >= min(k, 32) else (1, round_up(k, 8))
             packed = self.empty(Layout(source.dtype, source.shape, strides))
             self.copy(weight, packed)
@@ -131,18 +143,74 @@ class Gpu(Backend):
         return packed
 
     def plan(self, problem: Problem) -> Plan:
-        return planner.plan_product(problem, self._choose, self.exact_arithmetic)
+        found = None if self._forced or planner.is_chained(problem) else self.tuned.find(problem)
+
+        def choose(piece: Problem) -> Choice:
+            # A tuned choice was timed on the whole product, so all the pieces of that get it.
+            view = piece.transposed() if found and found.choice.transposed else piece
+            return (
+                found.choice if found and found.choice.config.takes(view) else self._choose(piece)
+            )
+
+        return planner.plan_product(problem, choose, self.exact_arithmetic, self.longest_launch)
+
+    @property
+    def table_key(self) -> Adapter:
+        return Adapter(self.id.partition(":")[0], self.name, self.driver)
+
+    @property
+    def space(self) -> Space:
+        """What tuning may choose from. A family that the profile has is one that has a kernel."""
+        families = {type(config) for costs in self.profile.costs.values() for config in costs}
+        return {family: knobs for family, knobs in SPACE.items() if family in families}
+
+    @cached_property
+    def tuned(self) -> Tuned:
+        return Tuned(self.table_key, self.profile, self.space, self.limits)
+
+    def reread_tables(self) -> None:
+        with self.lock:
+            vars(self).pop("tuned", None)
+            self._product.cache_clear()
+
+    def unproven(self, plan: Plan) -> Kernel | None:
+        """The first of a plan's kernels that fails what it must show on this device, if any."""
+        return None
 
     def proven_plan(self, problem: Problem) -> Plan:
         """The plan, after whatever its kernels must show on this device before their first use."""
         return self.plan(problem)
 
     def explain(self, problem: Problem) -> str:
-        return f"kernels chosen for: {self.profile.name}\n{self.plan(problem)}"
+        found = None if self._forced else self.tuned.find(problem)
+        origin = found.origin if found else f"{self.profile.name} (built in)"
+        return f"kernels chosen for: {origin}\n{self.plan(problem)}"
 
     def run(self, problem: Problem, buffers: Mapping[str, Any]) -> None:
         with self.lock:
             self._execute(self._product(problem), buffers)
+
+    def cuts_k(self, problem: Problem) -> bool:
+        return problem.b.form != "digits"
+
+    def run_in_parts(
+        self, problem: Problem, step: int, fetch: Fetch, buffers: Mapping[str, Any]
+    ) -> None:
+        with self.lock:
+            parts.run(self, problem, step, fetch, buffers)
+
+    def workspace(self, part: Problem, k: int) -> int:
+        if k == part.k:
+            sizes = dict(self.plan(part).temporaries)
+        else:
+            sizes = parts.kept(part._replace(k=k), part.k)
+            if part.numerics.mode != "fixed":
+                sizes |= self.plan(part).temporaries
+        return sum(sizes.values()) if max(sizes.values(), default=0) <= self.largest_array else sys.maxsize
+
+    def config_for(self, part: Problem) -> Config:
+        """For a part of K whose sums must lie as those of the other parts do."""
+        return self._choose(part._replace(carried=True)).config
 
     def run_plan(self, plan: Plan, buffers: Mapping[str, Any]) -> None:
         with self.lock:

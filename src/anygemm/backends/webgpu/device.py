@@ -17,6 +17,7 @@ from ..common.configs import Config, Integer, Limits
 from ..common.gpu import Gpu
 from ..common.kernel import Arithmetic, Kernel
 from ..common.plan import Launch, Plan
+from ..common.space import SPACE
 from . import native, probe, profiles, shaders
 from .pool import Buffer, Pool
 from .queue import Queue
@@ -49,6 +50,8 @@ class Step(NamedTuple):
 
 
 class WebGpu(Gpu):
+    space = SPACE
+
     def __init__(self, adapter: Any, number: int, *, minimal: bool = False) -> None:
         """`minimal` takes only what WebGPU promises: default limits, no features, checks on."""
         info = adapter.info
@@ -116,15 +119,20 @@ class WebGpu(Gpu):
 
     def proven_plan(self, problem: Problem) -> Plan:
         plan = self.plan(problem)
+        while failed := self.unproven(plan):
+            self._distrust(failed)
+            plan = self.plan(problem)
+        return plan
+
+    def unproven(self, plan: Plan) -> Kernel | None:
         # In `exact`, each float kernel is followed by the integer kernel that stands behind it.
         for shortcut, judge in pairwise(launch.kernel for launch in plan.launches):
             if shortcut.arithmetic not in _FALLBACK or shortcut in self._proven:
                 continue
             if not probe.passes(self, shortcut, judge):
-                self._distrust(shortcut)
-                return self.proven_plan(problem)
+                return shortcut
             self._proven.add(shortcut)
-        return plan
+        return None
 
     def _distrust(self, kernel: Kernel) -> None:
         self.exact_arithmetic = _FALLBACK[kernel.arithmetic]

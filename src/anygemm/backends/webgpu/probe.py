@@ -12,8 +12,7 @@ import numpy as np
 from ... import dtypes
 from ...backend import Tensor
 from ...layout import Layout, round_up
-from ...problem import Numerics, Problem
-from ..common.copies import matrix_of
+from ...problem import Numerics, Problem, matrix_of
 from ..common.gpu import Gpu
 from ..common.kernel import Access, Kernel
 from ..common.plan import Launch, Plan
@@ -24,11 +23,11 @@ _SMALLEST = 2.0**-126
 
 def passes(gpu: Gpu, shortcut: Kernel, judge: Kernel) -> bool:
     return all(
-        _run(gpu, shortcut, *trial) == _run(gpu, judge, *trial) for trial in _trials(shortcut)
+        _run(gpu, shortcut, *trial) == _run(gpu, judge, *trial) for trial in trials(shortcut)
     )
 
 
-def _trials(kernel: Kernel) -> Iterator[Trial]:
+def trials(kernel: Kernel) -> Iterator[Trial]:
     """Stacks of a and b, and an alpha that brings their products to an ordinary size."""
     rng = np.random.default_rng(0)
     operands = dict(kernel.operands)
