@@ -35,12 +35,6 @@ def test_odd_widths_in_each_layout(native, layout):
         assert_close(x.view @ w.view, a, b)
 
 
-@pytest.mark.parametrize(("m", "k", "n"), [(1, 4096, 8193), (104, 21, 10342400)])
-def test_an_operand_larger_than_a_binding_gets_a_clear_error(minimal, m, k, n):
-    with pytest.raises(ag.OutOfMemoryError, match=rf'{n}\) takes .* 134,217,728.*device="cpu"'):
-        ag.matmul(np.zeros((m, k), F32), np.zeros((k, n), F32), device=minimal)
-
-
 def test_a_very_long_sum_does_not_end_early(device):
     k = 3000000
     result = ag.matmul(np.ones((3, k), F32), np.ones((k, 5), F32), device=device)

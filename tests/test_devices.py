@@ -94,9 +94,9 @@ def test_a_software_adapter_is_used_only_by_name(machine):
     assert chosen(LARGE, LARGE, device="webgpu") == "webgpu:0"
 
 
-def test_the_automatic_choice_skips_a_device_that_is_too_small(machine):
+def test_the_automatic_choice_takes_a_device_with_a_small_binding(machine):
     machine(Pretend("webgpu:0", largest_array=1 << 20), Pretend("webgpu:1"))
-    assert chosen(LARGE, LARGE) == "webgpu:1"
+    assert chosen(LARGE, LARGE) == "webgpu:0"
 
 
 def test_float64_warns_once_at_the_callers_line(machine, monkeypatch):
@@ -170,7 +170,7 @@ def test_a_result_that_is_too_large(device):
         ag.matmul(column, column.T, device=device)
     with pytest.raises(ag.OutOfMemoryError, match="bytes"):
         ag.random((1 << 32, 1 << 32), 0, device=device)
-    assert "cannot run" in ag.explain(column, column.T, device=device)
+    assert "in blocks" in ag.explain(column, column.T, device=device)
     assert_close(ag.matmul(SMALL, SMALL, device=device), SMALL, SMALL)
 
 

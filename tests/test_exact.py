@@ -127,7 +127,7 @@ def test_c_may_be_out_whichever_kernel_takes_the_tile(native):
     assert_same(out, reference.matmul(a, b, c=c, beta=0.5))
 
 
-@pytest.mark.parametrize("mode", ["exact"])
+@pytest.mark.parametrize("mode", ["exact", "fixed"])
 def test_batch_size_changes_no_bit(native, mode):
     """Both of these changed the bits in other libraries."""
     a, b = values((61, 1280), 1), values((1280, 3840 if native._backend.accelerated else 384), 2)

@@ -41,7 +41,9 @@ def matmul(
         bias: One value for each column of the result.
         activation: "relu", "relu6" or, in "fast" alone, "gelu", "gelu_tanh" or "silu".
         mode: "fast" sums in any order. "exact" sums in one order, and gives the same bits on
-            every device. By default, the mode of a `Packed` b, else "fast".
+            every device. "fixed" rounds each row and column to 24-bit fixed point and sums
+            integers, which also gives the same bits everywhere. By default, the mode of a
+            `Packed` b, else "fast".
         out_dtype: By default out's type, else the wider of a's and b's.
         out: Receives the result and is returned. It may be strided, and may overlap an input.
         device: By default the operands' device, then ANYGEMM_DEVICE, then the best for the job.

@@ -1,5 +1,6 @@
 """What the library asks of a kind of device, and the handle to data that lives on one."""
 
+import sys
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -8,8 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from . import memory
 from .layout import Layout, Shape
 from .problem import Problem
+
+#: Brings a part's a and b to the device. Returns the part as it lies there, and their buffers.
+Fetch = Callable[[Problem], tuple[Problem, dict[str, Any]]]
 
 
 class CannotTake(ValueError):
@@ -51,8 +56,10 @@ class Backend(ABC):
     dtypes: tuple[str, ...]
     #: Real parallel hardware with memory of its own, as opposed to the host or an emulator.
     accelerated: bool
-    #: The most bytes that one array can take.
+    #: The most bytes of one array that a kernel can reach.
     largest_array: int
+    #: Whether its memory is its own. If not, a limit on memory counts the operands in use too.
+    holds_data = True
 
     @abstractmethod
     def empty(self, layout: Layout) -> Tensor:
@@ -69,6 +76,25 @@ class Backend(ABC):
     @abstractmethod
     def download(self, tensor: Tensor) -> np.ndarray:
         """The values as a host array, which is a view if they are on the host already."""
+
+    def download_into(self, tensor: Tensor, array: np.ndarray) -> None:
+        np.copyto(array, self.download(tensor))
+
+    def feeder(self) -> Callable[[np.ndarray], Tensor]:
+        """`upload` for a run of blocks. Each is used only by work queued before the next call."""
+        return self.upload
+
+    def reach(self, tensor: Tensor) -> Tensor | None:
+        """The same elements as a kernel can use them, or None if they span several buffers."""
+        return tensor
+
+    def room(self) -> int:
+        """The bytes that can still be allocated, as far as is known."""
+        return memory.limit() or sys.maxsize
+
+    def has_room(self, nbytes: int) -> bool:
+        """Whether it is worth trying to bring so many bytes from the host."""
+        return True
 
     @abstractmethod
     def copy(self, source: Tensor, target: Tensor) -> None:
@@ -92,6 +118,20 @@ class Backend(ABC):
     @abstractmethod
     def run(self, problem: Problem, buffers: Mapping[str, Any]) -> None:
         """Compute a Problem that has at least one output. `buffers` are keyed by role."""
+
+    def cuts_k(self, problem: Problem) -> bool:
+        """Whether `run_in_parts` can take it."""
+        return False
+
+    def run_in_parts(
+        self, problem: Problem, step: int, fetch: Fetch, buffers: Mapping[str, Any]
+    ) -> None:
+        """`run`, with a and b arriving `step` values of k at a time."""
+        raise CannotTake(f"{self.id} takes each sum whole")
+
+    def workspace(self, part: Problem, k: int) -> int:
+        """The bytes of temporaries, for a product of length k that runs in parts like `part`."""
+        return 0
 
     @abstractmethod
     def explain(self, problem: Problem) -> str:

@@ -46,6 +46,15 @@ _lock = threading.Lock()
 _warned_of_float64 = False
 
 
+def _after_fork() -> None:
+    global _lock
+    _lock = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
 def find(kind: str) -> Found:
     if kind not in _found:
         with _lock:
@@ -116,7 +125,7 @@ def _automatic(needs: Needs) -> Backend:
             return HOST
     lacking = None
     for backend in backends():
-        if backend.accelerated and needs.largest_array <= backend.largest_array:
+        if backend.accelerated:
             if all(dtype in backend.dtypes for dtype in needs.dtypes):
                 return backend
             lacking = lacking or backend

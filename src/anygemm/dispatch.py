@@ -8,28 +8,36 @@ from . import discovery
 from .arguments import Call
 from .backend import Backend, Tensor
 from .device import Device
+from .errors import OutOfMemoryError
 from .layout import Layout
 from .problem import Problem, describe
+from .streaming import Progress, Stream
 
 
-def product(call: Call, out: Any = None, device: str | Device | None = None) -> Any:
-    """Returns `out` if it is given, else a NumPy array, or a Tensor for the caller to wrap."""
+def product(
+    call: Call,
+    out: Any = None,
+    device: str | Device | None = None,
+    progress: Progress | None = None,
+) -> Any:
+    """Returns `out` if it is given, else a NumPy array, or a Tensor for the caller to wrap.
+
+    With `progress`, the product runs in blocks, and reports the outputs that are done after each.
+    """
     backend = _choose(call, device)
-    target = call.out and _direct_target(call, backend)
-    result = target or backend.empty(call.result)
-    if 0 not in call.result.shape:
-        layouts, buffers = {}, {"out": result.buffer}
-        for role, x in call.inputs.items():
-            _, buffers[role], layouts[role] = x if x.backend is backend else x.to(backend)
-        backend.run(_problem(call, layouts, target), buffers)
+    result = None if progress else _whole(call, backend)
+    if result is None:
+        result = _target(call, None) or _destination(call, out, backend).empty(call.result)
+        if 0 not in call.result.shape:
+            _stream(call, backend, result, progress).run()
 
     if out is None:
-        return backend.download(result) if call.wants_numpy else result
-    if isinstance(out, np.ndarray):
-        if target is None:
-            np.copyto(out, backend.download(result))
-    elif target is None and call.out is not None:
-        call.out.backend.copy(result.to(call.out.backend), call.out)
+        return result.backend.download(result) if call.wants_numpy else result
+    if result is not call.out:
+        if isinstance(out, np.ndarray):
+            result.backend.download_into(result, out)
+        elif call.out is not None:
+            call.out.backend.copy(result.to(call.out.backend), call.out)
     return out
 
 
@@ -38,17 +46,21 @@ def explain(call: Call, out: Any, device: str | Device | None) -> str:
     lines = [f"device: {backend.id} ({backend.name})"]
     if 0 in call.result.shape:
         return "\n".join([*lines, f"the result is empty: {call.result.shape}"])
-    if call.needs.largest_array > backend.largest_array:
-        sizes = f"{call.needs.largest_array:,} bytes, and the most is {backend.largest_array:,}"
-        return "\n".join([*lines, f"it cannot run there: an array takes {sizes}"])
     moved = [role for role, x in call.inputs.items() if x.backend is not backend]
-    layouts = {
-        role: backend.arrival(x.layout) if role in moved else x.layout
-        for role, x in call.inputs.items()
-    }
-    target = _direct_target(call, backend)
-    problem = _problem(call, layouts, target)
-    lines.append(f"product: {problem}")
+    if _may_run_whole(call, backend):
+        layouts = {
+            role: backend.arrival(x.layout) if role in moved else x.layout
+            for role, x in call.inputs.items()
+        }
+        target = _target(call, backend)
+        problem = _problem(call, layouts, target)
+        lines.append(f"product: {problem}")
+    else:
+        target = _target(call, None)
+        planned = target or Tensor(_destination(call, out, backend), None, call.result)
+        stream = _stream(call, backend, planned)
+        problem = stream.placed(*next(stream.blocks(stream.problem, stream.budget())))
+        lines += [f"product: {stream.problem}", f"in blocks and parts such as: {problem}"]
     if moved:
         lines.append(f"copy to the device: {', '.join(moved)}")
     lines.append(backend.explain(problem))
@@ -67,15 +79,61 @@ def _choose(call: Call, device: str | Device | None) -> Backend:
     return backend
 
 
-def _direct_target(call: Call, backend: Backend) -> Tensor | None:
-    """`out`, if the kernels can write to it while they read the inputs."""
+def _may_run_whole(call: Call, backend: Backend) -> bool:
+    if call.needs.largest_array > backend.largest_array:
+        return False
+    arriving = 0
+    for x in call.inputs.values() if call.out is None else (*call.inputs.values(), call.out):
+        if x.backend is not backend:
+            arriving += x.layout.compact().footprint()
+        elif backend.reach(x) is not x:
+            return False
+    # An allocation fails at once, but a copy over the bus should not be made in vain.
+    return not arriving or backend.has_room(arriving)
+
+
+def _whole(call: Call, backend: Backend) -> Tensor | None:
+    """The result, or None if the device cannot take the product in one go."""
+    if not _may_run_whole(call, backend):
+        return None
+    target = call.out and _target(call, backend)
+    try:
+        result = target or backend.empty(call.result)
+        if 0 not in call.result.shape:
+            layouts, buffers = {}, {"out": result.buffer}
+            for role, x in call.inputs.items():
+                _, buffers[role], layouts[role] = x if x.backend is backend else x.to(backend)
+            backend.run(_problem(call, layouts, target), buffers)
+    except OutOfMemoryError:
+        # A back end takes all the memory that a product needs before it writes anything.
+        return None
+    return result
+
+
+def _destination(call: Call, out: Any, backend: Backend) -> Backend:
+    """Where a result that is made in blocks is put together."""
+    if out is None:
+        return discovery.HOST if call.wants_numpy else backend
+    return call.out.backend if call.out and call.out.backend is backend else discovery.HOST
+
+
+def _stream(
+    call: Call, backend: Backend, result: Tensor, progress: Progress | None = None
+) -> Stream:
+    layouts = {role: x.layout for role, x in call.inputs.items()}
+    problem = _problem(call, layouts, result)
+    return Stream(backend, problem, {**call.inputs, "out": result}, progress)
+
+
+def _target(call: Call, backend: Backend | None) -> Tensor | None:
+    """`out`, if it can be written while the inputs are read. With a `backend`, it must be there."""
     out = call.out
-    if out is None or out.backend is not backend:
+    if out is None or backend not in (None, out.backend):
         return None
     for role, x in call.inputs.items():
         if (
-            x.backend is backend
-            and backend.overlaps(x, out)
+            x.backend is out.backend
+            and out.backend.overlaps(x, out)
             and not (role == "c" and _same(x, out))
         ):
             return None

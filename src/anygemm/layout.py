@@ -84,6 +84,11 @@ class Layout(NamedTuple):
                 step *= self.shape[axis]
         return Layout(self.dtype, self.shape, tuple(strides))
 
+    def distinct(self) -> "Layout":
+        """With each broadcast axis cut to one element."""
+        axes = zip(self.shape, self.strides, strict=True)
+        return self._replace(shape=tuple(size if stride else min(size, 1) for size, stride in axes))
+
     def permute(self, axes: Sequence[int]) -> "Layout":
         shape = tuple([self.shape[axis] for axis in axes])
         strides = tuple([self.strides[axis] for axis in axes])

@@ -2,34 +2,63 @@
 
 from collections.abc import Callable, Iterator
 
-from .layout import round_up
+from .layout import ceil_div, round_up
 from .problem import Problem
 
-#: Cuts fall on multiples of this where they can, which keeps tiles whole and loads aligned.
-_GRAIN = 256
+#: Cuts fall on multiples of these where they can. The first keeps tiles whole. The second keeps
+#: loads aligned, packed blocks whole, and each term of `gemv` in its lane.
+_GRAINS = (256, 32)
 
 
 def pieces(problem: Problem, fits: Callable[[Problem], bool]) -> Iterator[Problem]:
-    """Halve the outputs until each piece fits, or is a single row of at most one grain.
+    """Halve the outputs until each piece fits or cannot be cut. Every sum stays whole."""
+    for piece, _ in blocks(problem, lambda piece, _: fits(piece), cut_k=False):
+        yield piece
 
-    The pieces cover each output once, with its whole sum.
+
+def blocks(
+    problem: Problem, fits: Callable[[Problem, int], bool], cut_k: bool = True, step: int = 0
+) -> Iterator[tuple[Problem, int]]:
+    """Blocks that cover each output once, each with the length of the parts of its sums.
+
+    `fits` is asked about a block and such a length. A block that cannot be cut further is given
+    even if it does not fit. Blocks that follow each other tend to share an operand.
     """
-    halves = None if fits(problem) else _halve(problem)
-    if halves is None:
-        yield problem
+    step = step or problem.k
+    if fits(problem, step):
+        yield problem, step
+        return
+    halves = _halve(problem)
+    if cut_k and step > _GRAINS[-1] and (halves is None or _k_is_next(problem, step)):
+        yield from blocks(problem, fits, cut_k, _middle(step))
+    elif halves is None:
+        yield problem, step
     else:
         for half in halves:
-            yield from pieces(half, fits)
+            yield from blocks(half, fits, cut_k, step)
+
+
+def _k_is_next(problem: Problem, step: int) -> bool:
+    """Shorter parts cost no traffic on the bus, as smaller blocks do, but more passes over out."""
+    side = max(problem.m, problem.n)
+    if problem.batch:
+        return False
+    # In `fixed` they take a pass over the operands for the shifts, and 64-bit sums for each part.
+    return side <= _GRAINS[-1] if problem.numerics.mode == "fixed" else 8 * step > max(side, 2048)
 
 
 def _halve(problem: Problem) -> tuple[Problem, Problem] | None:
     if problem.batch:
         size, cut = problem.batch[0], problem.entries
-    elif problem.n > max(problem.m, _GRAIN):
+    elif problem.n > max(problem.m, _GRAINS[-1]):
         size, cut = problem.n, problem.columns
     elif problem.m > 1:
         size, cut = problem.m, problem.rows
     else:
         return None
-    middle = round_up(size // 2, _GRAIN) if size > _GRAIN else size // 2
-    return cut(0, middle), cut(middle, size)
+    return cut(0, _middle(size)), cut(_middle(size), size)
+
+
+def _middle(size: int) -> int:
+    grain = next((grain for grain in _GRAINS if size > grain), 1)
+    return round_up(ceil_div(size, 2), grain)

@@ -7,10 +7,14 @@ from typing import NamedTuple
 
 from .layout import Layout, Shape, merge_axes
 
-MODES = ("fast", "exact")
+MODES = ("fast", "exact", "fixed")
 ACTIVATIONS = ("relu", "relu6", "gelu", "gelu_tanh", "silu")
 #: Those whose bits every device can agree on. The others exist in `fast` alone.
 DEFINED_ACTIVATIONS = ("relu", "relu6")
+#: The packed forms that lie in blocks, with the rows and columns of one. Their strides step from
+#: block to block. "a_panels" is [M/64, K/4, 64, 4] and "b_panels" is [K/4, N/32, 4, 32], both
+#: padded with zeros.
+PANELS = {"a_panels": (64, 4), "b_panels": (4, 32)}
 
 
 class Matrix(NamedTuple):
@@ -27,7 +31,16 @@ class Matrix(NamedTuple):
         return self._replace(row=self.col, col=self.row)
 
     def moved(self, rows: int, cols: int) -> "Matrix":
-        return self._replace(offset=self.offset + rows * self.row + cols * self.col)
+        down, across = PANELS.get(self.form, (1, 1))
+        return self._replace(
+            offset=self.offset + rows // down * self.row + cols // across * self.col
+        )
+
+
+def matrix_of(layout: Layout) -> Matrix:
+    """The Matrix of an array of shape batch + (rows, columns)."""
+    *batch, row, col = layout.strides
+    return Matrix(layout.dtype, layout.offset, row, col, tuple(batch), layout.form)
 
 
 class Numerics(NamedTuple):
@@ -59,6 +72,8 @@ class Problem(NamedTuple):
     numerics: Numerics = Numerics()
     #: c and out are the same elements. Apart from that, out overlaps no input.
     in_place: bool = False
+    #: In `exact`, the sums go on from the buffer "carry", where an earlier part of K left them.
+    carried: bool = False
 
     @property
     def batch_size(self) -> int:
@@ -165,7 +180,7 @@ def describe(
         for at, (role, x) in enumerate(views.items())
     }
     batch = tuple(size for size, _ in outer)
-    return Problem(batch, m, k, n, numerics=numerics, in_place=in_place, **matrices)
+    return Problem(batch, m, k, n, numerics=numerics, in_place=in_place, carried=False, **matrices)
 
 
 def describe_copy(source: Layout, target: Layout) -> Problem:

@@ -5,8 +5,8 @@ import math
 from ...dtypes import ITEMSIZE
 from ...layout import Layout, ceil_div, round_up
 from ...partition import pieces
-from ...problem import Matrix, Problem
-from .configs import PANELS, Copy, Random, Repack
+from ...problem import PANELS, Matrix, Problem, matrix_of
+from .configs import Copy, Random, Repack
 from .plan import BATCH_AXES, Launch, Plan
 
 
@@ -15,9 +15,11 @@ def plan_copy(problem: Problem) -> Plan:
     return Plan(tuple(Launch.of(Copy(), part, {"out": "out", "c": "c"}) for part in parts))
 
 
-def plan_random(size: int, seed: int) -> Plan:
+def plan_random(size: int, seed: int, first: int = 0) -> Plan:
+    """The kernel finds the seed in k, and the number of the first element in a's offset."""
     out = Matrix("float32", 0, 0, 1, form="padded")
-    return Plan((Launch.of(Random(), Problem((), 1, seed, size, out, out, out), {"out": "out"}),))
+    problem = Problem((), 1, seed, size, out._replace(offset=first), out, out)
+    return Plan((Launch.of(Random(), problem, {"out": "out"}),))
 
 
 def panel_layout(source: Layout, form: str) -> Layout:
@@ -51,11 +53,6 @@ def repack(source: Layout, target: Layout, names: tuple[str, str]) -> Launch:
         batch, round_up(rows, block_rows), rows, round_up(cols, block_cols), c, c, out, c
     )
     return Launch.of(Repack(), _as_bits(padded), {"out": names[1], "c": names[0]}, part=cols)
-
-
-def matrix_of(layout: Layout) -> Matrix:
-    *batch, row, col = layout.strides
-    return Matrix(layout.dtype, layout.offset, row, col, tuple(batch), layout.form)
 
 
 def _as_bits(copy: Problem) -> Problem:

@@ -14,9 +14,8 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from ...layout import Layout, ceil_div, round_up
-from ...problem import Numerics, Problem
+from ...problem import Numerics, Problem, matrix_of
 from .configs import Config, PerThread, by_rows
-from .copies import matrix_of
 from .plan import Launch, Plan
 
 #: The header's size in bytes, and what a plane is padded to: whole sectors of the cache.
@@ -33,6 +32,7 @@ class Quantise(PerThread):
     """
 
     family = "quantise"
+    multiplies = False
     stage: str
     #: Whether the rows of c are lines, or else its columns.
     along_k: bool
@@ -50,6 +50,7 @@ class DigitReduce(PerThread):
     """Adds the 64-bit sums of a split K, which it finds in "carry", and rounds once."""
 
     family = "digit_reduce"
+    multiplies = False
 
 
 @dataclass(frozen=True)
@@ -138,16 +139,26 @@ def nbytes(layout: Layout) -> int:
     return 4 * copies * (rows * row if col == 1 else cols * col)
 
 
-def quantise(source: Layout, role: str, names: tuple[str, str]) -> tuple[Launch, ...]:
-    """The launches that write the digits of the buffer names[0] to the buffer names[1]."""
-    c, out = matrix_of(source), matrix_of(layout_of(source, role))
+def quantise(
+    source: Layout,
+    role: str,
+    names: tuple[str, str],
+    target: Layout | None = None,
+    stages: tuple[str, ...] = ("clear", "scan", "write"),
+) -> tuple[Launch, ...]:
+    """The launches that write the digits of the buffer names[0] to the buffer names[1].
+
+    A part of longer lines shares a `target` with the other parts, and has its stages apart.
+    """
+    c, out = matrix_of(source), matrix_of(target or layout_of(source, role))
     *entries, lines, k = source.shape
     if role == "b":
         c, out, lines, k = c.transposed(), out.transposed(), k, lines
     batch = tuple(n if stride else 1 for n, stride in zip(entries, out.batch, strict=True))
     along_k = by_rows(c, lines, k)
     launches = []
-    for stage, length in ("clear", 1), ("scan", k), ("write", round_up(k, GRAIN)):
+    for stage in stages:
+        length = {"clear": 1, "scan": k, "write": round_up(k, GRAIN)}[stage]
         m, n, matrix = (lines, length, c) if along_k else (length, lines, c.transposed())
         problem = Problem(batch, m, 0, n, matrix, matrix, out, matrix)
         buffers = {"out": names[1]} | ({} if stage == "clear" else {"c": names[0]})
@@ -167,21 +178,33 @@ def plan(config: Config, problem: Problem, names: dict[str, str], splits: int) -
             problem = problem._replace(**{role: matrix_of(target)})  # type: ignore[arg-type]
             names = names | {role: name}
 
-    part = min(round_up(ceil_div(problem.k, splits), config.step), LONGEST_PART)
-    splits = ceil_div(problem.k, part)
-    if splits == 1:
+    partial = summing(config, problem, names, "sums", splits)
+    if partial.splits == 1:
         launches.append(Launch.of(config, problem, names).computing("integer"))
     else:
-        # Each row of sums is its low words, then its high words.
-        shape = (*problem.batch, splits * problem.m, 2 * round_up(problem.n, 4))
-        sums = Layout.dense("float32", shape)._replace(form="wide")
-        temporaries["sums"] = sums.nbytes
-        bare = problem._replace(c=None, bias=None, numerics=Numerics("fixed"), in_place=False)
-        inputs = {"a": names["a"], "b": names["b"], "out": "sums"}
-        partial = Launch.of(config, bare._replace(out=matrix_of(sums)), inputs, splits, part)
-        total = Launch.of(DigitReduce(), problem._replace(k=splits), names)
-        launches += [
-            partial.computing("integer"),
-            total.computing("integer").using("carry", "sums", carry=True),
-        ]
+        temporaries["sums"] = wide_sums(problem, partial.splits).nbytes
+        launches += [partial, totalling(problem, names, "sums", partial.splits)]
     return Plan(tuple(launches), tuple(temporaries.items()))
+
+
+def wide_sums(problem: Problem, slots: int) -> Layout:
+    """64-bit sums, as [entry, slot, m]: each row is its low words, then its high words."""
+    shape = (*problem.batch, slots * problem.m, 2 * round_up(problem.n, 4))
+    return Layout.dense("float32", shape)._replace(form="wide")
+
+
+def summing(
+    config: Config, problem: Problem, names: dict[str, str], sums: str, splits: int, slot: int = 0
+) -> Launch:
+    """The product of two operands in digits, in parts whose sums fill slots from `slot` on."""
+    part = min(round_up(ceil_div(problem.k, splits), config.step), LONGEST_PART)
+    splits = ceil_div(problem.k, part)
+    out = matrix_of(wide_sums(problem, splits)).moved(slot * problem.m, 0)
+    bare = problem._replace(out=out, c=None, bias=None, numerics=Numerics("fixed"), in_place=False)
+    buffers = {"a": names["a"], "b": names["b"], "out": sums}
+    return Launch.of(config, bare, buffers, splits, part).computing("integer")
+
+
+def totalling(problem: Problem, names: dict[str, str], sums: str, slots: int) -> Launch:
+    launch = Launch.of(DigitReduce(), problem._replace(k=slots), names)
+    return launch.computing("integer").using("carry", sums, carry=True)

@@ -173,6 +173,10 @@ class Gpu(Backend):
             vars(self).pop("tuned", None)
             self._product.cache_clear()
 
+    def forget_programs(self) -> None:
+        self._product.cache_clear()
+        self._copy.cache_clear()
+
     def unproven(self, plan: Plan) -> Kernel | None:
         """The first of a plan's kernels that fails what it must show on this device, if any."""
         return None
@@ -206,7 +210,11 @@ class Gpu(Backend):
             sizes = parts.kept(part._replace(k=k), part.k)
             if part.numerics.mode != "fixed":
                 sizes |= self.plan(part).temporaries
-        return sum(sizes.values()) if max(sizes.values(), default=0) <= self.largest_array else sys.maxsize
+        return (
+            sum(sizes.values())
+            if max(sizes.values(), default=0) <= self.largest_array
+            else sys.maxsize
+        )
 
     def config_for(self, part: Problem) -> Config:
         """For a part of K whose sums must lie as those of the other parts do."""

@@ -1,15 +1,16 @@
 """From a Problem and a choice of kernel to a Plan. Pure: it needs no device."""
 
+import math
 from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
 from ...layout import Layout, ceil_div, round_up
 from ...partition import pieces
-from ...problem import Numerics, Problem
+from ...problem import Numerics, Problem, matrix_of
 from . import digits
 from .configs import Config, Direct, Integer, Lanes, Reduce, in_lane_order
-from .copies import matrix_of, panel_bytes, panel_layout, repack
+from .copies import panel_bytes, panel_layout, repack
 from .kernel import Arithmetic
 from .plan import BATCH_AXES, Launch, Plan, tile_count
 
@@ -17,6 +18,8 @@ from .plan import BATCH_AXES, Launch, Plan, tile_count
 WORKSPACE = 64 << 20
 #: llvmpipe silently ends a thread's loops after 65535 trips in all, so no thread comes near.
 MOST_TRIPS = 32768
+#: A launch can be paced only in whole workgroups, so one has at most this many multiply-adds.
+MOST_TERMS = 1 << 31
 
 
 class Choice(NamedTuple):
@@ -26,7 +29,12 @@ class Choice(NamedTuple):
     transposed: bool = False
 
 
-def plan_product(problem: Problem, choose: Callable[[Problem], Choice], exact: Arithmetic) -> Plan:
+def plan_product(
+    problem: Problem,
+    choose: Callable[[Problem], Choice],
+    exact: Arithmetic,
+    most_flops: float = math.inf,
+) -> Plan:
     """`exact` is the arithmetic that gives that mode's bits on the device."""
 
     @cache
@@ -44,7 +52,9 @@ def plan_product(problem: Problem, choose: Callable[[Problem], Choice], exact: A
         return _any_order(config, piece, names, splits)
 
     def fits(piece: Problem) -> bool:
-        if len(piece.batch) > BATCH_AXES:
+        if is_chained(piece):
+            return True
+        if len(piece.batch) > BATCH_AXES or piece.flops > most_flops:
             return False
         # Digits are made once for a whole operand, and may take as much room as it does.
         room = {f"digits of {role}": piece.layout(role).compact().footprint() for role in "ab"}
@@ -55,6 +65,11 @@ def plan_product(problem: Problem, choose: Callable[[Problem], Choice], exact: A
         )
 
     return Plan.join(map(plan, pieces(problem, fits)))
+
+
+def is_chained(problem: Problem) -> bool:
+    """Whether it takes or leaves running sums, whose layout allows no further cut or transpose."""
+    return problem.carried or problem.out.form != "strided"
 
 
 def _from_panels(config: Config, problem: Problem, names: dict[str, str], splits: int) -> Plan:
@@ -72,7 +87,8 @@ def _from_panels(config: Config, problem: Problem, names: dict[str, str], splits
 
 def _any_order(config: Config, problem: Problem, names: dict[str, str], splits: int) -> Plan:
     """One launch, or parts of K side by side and then their sum."""
-    splits = max(splits, ceil_div(problem.k, MOST_TRIPS * config.step))
+    longest = min(MOST_TRIPS * config.step, MOST_TERMS // math.prod(config.tile))
+    splits = max(splits, ceil_div(problem.k, longest))
     part = round_up(ceil_div(max(problem.k, 1), splits), config.step)
     splits = ceil_div(problem.k, part)
     if splits <= 1:
@@ -106,13 +122,12 @@ def _in_order(
 
     # The integer kernels make a trip for each value of k in a lane.
     longest = MOST_TRIPS * (32 if lanes else 1)
-    launches, carry = [], None
+    launches, carry = [], "carry" if problem.carried else None
     for index, start in enumerate(range(0, max(problem.k, 1), longest)):
         part, buffers = problem.terms(start, min(start + longest, problem.k)), names
         if start + longest < problem.k:
-            pitch, form = (32, "lanes") if lanes else (round_up(problem.n, 4), "padded")
             buffers = {"a": names["a"], "b": names["b"], "out": f"sums {index % 2}"}
-            part, temporaries[buffers["out"]] = _raw_sums(part, problem.m, pitch, form)
+            part, temporaries[buffers["out"]] = carrying(part)
         for each, how in kernels:
             launch = Launch.of(each, part, buffers).computing(how)
             if guard:
@@ -122,6 +137,13 @@ def _in_order(
             launches.append(launch)
         carry = buffers["out"]
     return Plan(tuple(launches), tuple(temporaries.items()))
+
+
+def carrying(part: Problem) -> tuple[Problem, int]:
+    """A part of `exact` that leaves its running sums for the next, and their bytes."""
+    if in_lane_order(part):
+        return _raw_sums(part, part.m, 32, "lanes")
+    return _raw_sums(part, part.m, round_up(part.n, 4), "padded")
 
 
 def _raw_sums(problem: Problem, rows: int, pitch: int, form: str) -> tuple[Problem, int]:

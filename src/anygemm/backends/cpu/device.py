@@ -23,6 +23,7 @@ class Cpu(Backend):
     dtypes = tuple(dtypes.NUMPY)
     accelerated = False
     largest_array = sys.maxsize
+    holds_data = False
 
     def empty(self, layout: Layout) -> Tensor:
         try:
@@ -44,6 +45,8 @@ class Cpu(Backend):
             np.copyto(self.download(target), self.download(source), casting="unsafe")
 
     def overlaps(self, first: Tensor, second: Tensor) -> bool:
+        if "digits" in (first.layout.form, second.layout.form):
+            return False
         return bool(np.may_share_memory(self.download(first), self.download(second)))
 
     def writable(self, tensor: Tensor) -> bool:
@@ -59,26 +62,39 @@ class Cpu(Backend):
             raise too_large(layout, "the host cannot allocate that") from None
 
     def pack(self, weight: Tensor, mode: str) -> Tensor:
-        return weight.copy()
+        if mode != "fixed" or not weight.layout.size:
+            return weight.copy()
+        from . import fixed
+
+        layout = Layout.dense(weight.layout.dtype, weight.layout.shape)._replace(form="digits")
+        return Tensor(self, fixed.pack(self.download(weight)), layout)
 
     def run(self, problem: Problem, buffers: Mapping[str, Any]) -> None:
         numerics = problem.numerics
         if numerics.mode == "fast":
             fast.multiply(problem, buffers)
             return
-        from . import exact  # late, because it loads LLVM
+        from . import exact, fixed  # late, because they load LLVM
 
-        x = {role: host.view(buffers[role], problem.layout(role)) for role, _ in problem.matrices()}
-        exact.multiply(
-            x["a"], x["b"], x["out"], c=x.get("c"), bias=x.get("bias"), alpha=numerics.alpha,
-            beta=numerics.beta, activation=numerics.activation, lanes=numerics.gemv,
-        )  # fmt: skip
+        x: dict[str, Any] = {"c": None, "bias": None}
+        for role, matrix in problem.matrices():
+            if matrix.form == "digits":
+                x[role] = fixed.Weight(buffers[role], problem.k, problem.n)
+            else:
+                x[role] = host.view(buffers[role], problem.layout(role))
+        x |= {"alpha": numerics.alpha, "beta": numerics.beta, "activation": numerics.activation}
+        if numerics.mode == "fixed":
+            fixed.multiply(**x)
+        else:
+            exact.multiply(**x, lanes=numerics.gemv)
 
     def explain(self, problem: Problem) -> str:
         if problem.numerics.mode == "fast":
             return fast.describe(problem)
-        from . import exact
+        from . import exact, fixed
 
+        if problem.numerics.mode == "fixed":
+            return fixed.describe(problem.m, problem.k, problem.n, problem.b.form == "digits")
         return exact.describe(problem.m, problem.k, problem.n, problem.numerics.gemv)
 
     def synchronize(self) -> None:

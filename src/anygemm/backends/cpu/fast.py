@@ -1,6 +1,7 @@
 """`fast` on the host: NumPy's BLAS, on pieces small enough to keep every temporary bounded."""
 
 import math
+import os
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import NamedTuple
@@ -18,6 +19,8 @@ from .widening import widen
 BLOCK = 1 << 22
 #: Work that passes over memory several times does so in blocks that stay in the cache.
 _CACHED = 1 << 16
+#: The operations in one call of BLAS, which Ctrl-C cannot interrupt: well under a second.
+_LONGEST_CALL = 10**10 * max(os.cpu_count() or 1, 2)
 
 
 class _Piece(NamedTuple):
@@ -101,13 +104,16 @@ def _schedule(problem: Problem) -> _Schedule:
     depth = min(problem.k, 2048 if abs(large.col) < abs(large.row) else min(32 * uses, 2048))
 
     def fits(piece: Problem) -> bool:
+        if piece.flops > _LONGEST_CALL and piece.batch_size * piece.m * piece.n > _CACHED:
+            return False
         if sums_in_out and largest_copy(piece) <= budget:
             return True
         outputs = piece.batch_size * piece.m * piece.n
         return outputs <= BLOCK and largest_copy(piece.terms(0, depth)) <= budget
 
     def planned(piece: Problem) -> _Piece:
-        step = max(1, piece.k * budget // max(largest_copy(piece), budget))
+        step = piece.k * budget // max(largest_copy(piece), budget)
+        step = max(1, min(step, piece.k * _LONGEST_CALL // max(piece.flops, 1)))
         return _Piece({role: piece.layout(role) for role, _ in piece.matrices()}, step)
 
     return _Schedule(dtype, copied, sums_in_out, [planned(x) for x in pieces(problem, fits)])

@@ -1,28 +1,34 @@
 """One WebGPU adapter as a back end: opens it, compiles kernels and records dispatches."""
 
+import sys
+import threading
 import warnings
 from collections.abc import Callable, Mapping
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import wgpu
 
+from ... import memory
 from ...backend import Tensor
 from ...errors import DeviceError
-from ...layout import ceil_div
+from ...layout import Layout, Shape
 from ...problem import Problem
 from ..common.configs import Config, Integer, Limits
+from ..common.copies import plan_random
 from ..common.gpu import Gpu
 from ..common.kernel import Arithmetic, Kernel
 from ..common.plan import Launch, Plan
 from ..common.space import SPACE
-from . import native, probe, profiles, shaders
-from .pool import Buffer, Pool
+from . import native, pages, probe, profiles, shaders
+from .dispatches import Dispatcher, Step
+from .pacing import Pace
+from .pages import Pages
+from .pool import Buffer, Pool, check_alive
 from .queue import Queue
 
-_GROUPS_PER_AXIS = 65535
 #: What `exact` tries next when a kernel fails its probe.
 _FALLBACK: dict[Arithmetic, Arithmetic] = {"flushing": "guarded", "guarded": "integer"}
 _OPTIONAL_FEATURES = ("immediates", "timestamp-query")
@@ -38,15 +44,22 @@ DEFAULT_LIMITS = {
 }
 
 
-class Step(NamedTuple):
-    pipeline: Any
-    roles: tuple[str, ...]
-    #: The name of each role's buffer.
-    names: tuple[str, ...]
-    parameters: bytes
-    grid: tuple[int, int]
-    #: Roughly in arithmetic operations, for the queue to judge when to submit.
-    work: int
+class _Watchful:
+    """A device's lock, which also turns wgpu's errors into the library's."""
+
+    def __init__(self, explain: Callable[[Exception], DeviceError]) -> None:
+        self._lock = threading.RLock()
+        self._explain = explain
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        try:
+            if isinstance(error, wgpu.GPUError):
+                raise self._explain(error) from error
+        finally:
+            self._lock.release()
 
 
 class WebGpu(Gpu):
@@ -69,6 +82,8 @@ class WebGpu(Gpu):
         )
         largest = min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"], 1 << 32)
         self.largest_array = largest // 256 * 256
+        # WebGPU does not tell its memory. This bound only serves to refuse the absurd at once.
+        self._capacity = 1 << 40 if info["adapter_type"] == "DiscreteGPU" else memory.of_host()
         threads = min(
             limits["max-compute-invocations-per-workgroup"], limits["max-compute-workgroup-size-x"]
         )
@@ -80,8 +95,8 @@ class WebGpu(Gpu):
         self.exact_arithmetic = "flushing"
         self._proven: set[Kernel] = set()
         self.pipelines: dict[Kernel, Any] = {}
-        self._layouts = lru_cache(None)(self._create_layouts)
-        self._bind_group = lru_cache(2048)(self._create_bind_group)
+        self.pace = Pace(self.accelerated)
+        self.lock = _Watchful(self._failed)
 
     @cached_property
     def _device(self) -> Any:
@@ -101,14 +116,49 @@ class WebGpu(Gpu):
     def _pool(self) -> Pool:
         return Pool(self._device, self.largest_array, self._forget_buffers)
 
-    def allocate(self, nbytes: int) -> Buffer:
-        return self._pool.take(nbytes)
+    @cached_property
+    def _dispatcher(self) -> Dispatcher:
+        return Dispatcher(self._device, self._queue, self.pace, self._immediates)
 
-    def write(self, buffer: Buffer, data: np.ndarray) -> None:
-        self._queue.write(buffer.raw, data)
+    def allocate(self, nbytes: int) -> Buffer | Pages:
+        if nbytes <= self.largest_array:
+            return self._pool.take(nbytes)
+        if nbytes > self.room():
+            raise memory.exhausted(nbytes, self._pool.in_use)
+        sizes = (min(self.largest_array, left) for left in range(nbytes, 0, -self.largest_array))
+        return Pages([self._pool.take(size) for size in sizes], self.largest_array)
 
-    def read(self, buffer: Buffer, start: int, data: np.ndarray) -> None:
-        self._queue.read(buffer.raw, start, data)
+    def room(self) -> int:
+        with self.lock:
+            in_use = self._pool.in_use if self._is_open() else 0
+        return min(memory.limit() or sys.maxsize, self._capacity) - in_use
+
+    def has_room(self, nbytes: int) -> bool:
+        return memory.limit() is None or nbytes <= self.room()
+
+    def reach(self, tensor: Tensor) -> Tensor | None:
+        return pages.reach(tensor)
+
+    def write(self, buffer: Buffer | Pages, data: np.ndarray) -> None:
+        for page, _, part in pages.runs(buffer, 0, data.size):
+            self._queue.write(page.raw, data[part])
+
+    def read(self, buffer: Buffer | Pages, start: int, data: np.ndarray) -> None:
+        for page, first, part in pages.runs(buffer, start, data.size):
+            check_alive(page.raw, self._device)
+            self._queue.read(page.raw, first, data[part])
+
+    def copy(self, source: Tensor, target: Tensor) -> None:
+        if target.layout.size:
+            for near, far in pages.pairs(source, target):
+                super().copy(near, far)
+
+    def random(self, shape: Shape, seed: int) -> Tensor:
+        tensor = self.empty(Layout.dense("float32", shape))
+        for page, _, part in pages.runs(tensor.buffer, 0, tensor.layout.nbytes):
+            plan = plan_random((part.stop - part.start) // 4, seed, part.start // 4)
+            self.run_plan(plan, {"out": page})
+        return tensor
 
     def overlaps(self, first: Tensor, second: Tensor) -> bool:
         # WebGPU tracks whole buffers, so disjoint views of one count too.
@@ -147,44 +197,15 @@ class WebGpu(Gpu):
             )
 
     def prepare(self, launch: Launch) -> Step:
-        kernel, problem = launch.kernel, launch.problem
-        if kernel not in self.pipelines:
-            self.pipelines[kernel] = self.compile(kernel)
-        roles = tuple(shaders.bound_roles(kernel))
-        names = dict(launch.buffers)
-        rows = ceil_div(launch.groups, _GROUPS_PER_AXIS)
-        # Moving an element takes about as long as 64 operations.
-        moved = problem.batch_size * (problem.m * problem.n + problem.k * (problem.m + problem.n))
-        return Step(
-            self.pipelines[kernel],
-            roles,
-            tuple(names[role] for role in roles),
-            shaders.parameters(launch),
-            (ceil_div(launch.groups, rows), rows),
-            problem.flops + 64 * moved,
-        )
+        if launch.kernel not in self.pipelines:
+            self.pipelines[launch.kernel] = self.compile(launch.kernel)
+        return Step.of(launch, self.pipelines[launch.kernel])
 
     def compile(self, kernel: Kernel) -> Any:
-        source = shaders.source(kernel, self._immediates)
-        module = None if self._minimal else native.trusted_module(self._device, source)
-        return self._device.create_compute_pipeline(
-            layout=self._layouts(tuple(shaders.bound_roles(kernel)))[1],
-            compute={
-                "module": module or self._device.create_shader_module(code=source),
-                "entry_point": "main",
-            },
-        )
+        return self._dispatcher.compile(kernel, checked=self._minimal)
 
     def launch(self, step: Step, buffers: Mapping[str, Buffer]) -> None:
-        uniform = None if self._immediates else step.parameters
-        group = self._bind_group(step.roles, uniform, *[buffers[name].raw for name in step.names])
-        compute = self._queue.compute_pass()
-        compute.set_pipeline(step.pipeline)
-        compute.set_bind_group(0, group)
-        if self._immediates:
-            compute.set_immediates(0, step.parameters, 0, shaders.PARAMETER_BYTES)
-        compute.dispatch_workgroups(*step.grid)
-        self._queue.dispatched(step.work)
+        self._dispatcher.launch(step, buffers)
 
     def synchronize(self) -> None:
         with self.lock:
@@ -214,28 +235,19 @@ class WebGpu(Gpu):
 
     def _forget_buffers(self) -> None:
         self._queue.submit(0)
-        self._bind_group.cache_clear()
+        self._dispatcher.forget_buffers()
 
-    def _create_layouts(self, roles: tuple[str, ...]) -> tuple[Any, Any]:
-        kinds = {
-            shaders.BINDINGS[role]: "storage" if role in shaders.WRITTEN else "read-only-storage"
-            for role in roles
-        } | ({} if self._immediates else {0: "uniform"})
-        group = self._device.create_bind_group_layout(
-            entries=[
-                {"binding": at, "visibility": wgpu.ShaderStage.COMPUTE, "buffer": {"type": kind}}
-                for at, kind in kinds.items()
-            ]
+    def _failed(self, error: Exception) -> DeviceError:
+        reason = " ".join(str(error).split())
+        if not native.is_lost(self._device):
+            return DeviceError(
+                f"{self.id} ({self.name}; {self.driver}) refused some work: {reason}"
+            )
+        for name in ("_device", "_queue", "_pool", "_dispatcher"):
+            vars(self).pop(name, None)
+        self.pipelines.clear()
+        self.forget_programs()
+        return DeviceError(
+            f"{self.id} ({self.name}) was lost, and its arrays with it; "
+            f"the next call opens it again ({reason})"
         )
-        pipeline = self._device.create_pipeline_layout(
-            bind_group_layouts=[group],
-            immediate_size=shaders.PARAMETER_BYTES if self._immediates else 0,
-        )
-        return group, pipeline
-
-    def _create_bind_group(self, roles: tuple[str, ...], uniform: bytes | None, *raws: Any) -> Any:
-        bound = {shaders.BINDINGS[role]: raw for role, raw in zip(roles, raws, strict=True)}
-        if uniform is not None:
-            bound[0] = self._device.create_buffer_with_data(data=uniform, usage="UNIFORM")
-        entries = [{"binding": at, "resource": raw} for at, raw in bound.items()]
-        return self._device.create_bind_group(layout=self._layouts(roles)[0], entries=entries)

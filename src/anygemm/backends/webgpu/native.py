@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from wgpu import GPUError
 from wgpu.backends.wgpu_native import _api
 
 _ffi, _lib = _api.ffi, _api.libf
@@ -33,6 +34,19 @@ def submit(device: Any, commands: Any) -> int:
 def wait(device: Any, ticket: int) -> None:
     """Block until one submission is done, while later ones keep the device busy."""
     _lib.wgpuDevicePoll(device._internal, True, _ffi.new("WGPUSubmissionIndex *", ticket))
+
+
+def is_lost(device: Any) -> bool:
+    """A lost device refuses even the simplest request."""
+    try:
+        device.create_bind_group_layout(entries=[])
+    except GPUError:
+        return True
+    return False
+
+
+def is_idle(device: Any) -> bool:
+    return bool(_lib.wgpuDevicePoll(device._internal, False, _ffi.NULL))
 
 
 def seconds_per_tick(device: Any) -> float:

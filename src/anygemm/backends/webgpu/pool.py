@@ -6,7 +6,8 @@ from typing import Any
 
 import wgpu
 
-from ...errors import OutOfMemoryError
+from ... import memory
+from ...errors import DeviceError
 from ...layout import round_up
 
 #: When a new buffer is needed, idle ones are freed down to this many bytes.
@@ -28,6 +29,11 @@ class Buffer:
         self._returns.append(self.raw)
 
 
+def check_alive(raw: Any, device: Any) -> None:
+    if raw._device is not device:
+        raise DeviceError("this array was on the GPU when that was lost; make it again")
+
+
 class Pool:
     def __init__(self, device: Any, largest: int, forget: Callable[[], None]) -> None:
         """`forget` must finish all work and drop every other reference to idle buffers."""
@@ -45,6 +51,11 @@ class Pool:
     def held(self) -> int:
         return sum(raw.size for raw in self._owned)
 
+    @property
+    def in_use(self) -> int:
+        self._collect()
+        return self.held - self._idle_bytes()
+
     def take(self, nbytes: int) -> Buffer:
         # Sixteen sizes to an octave: similar arrays share buffers, and waste at most a sixteenth.
         size = min(round_up(nbytes or 1, max(256, 1 << nbytes.bit_length() >> 5)), self._largest)
@@ -59,17 +70,14 @@ class Pool:
             self.trim(0)
             raw = self._create(size)
         if raw is None:
-            raise OutOfMemoryError(
-                f"the GPU cannot allocate {size:,} bytes beside the {self.held:,} in use by "
-                'anygemm; drop arrays that are not needed, or pass device="cpu"'
-            )
+            raise memory.exhausted(size, self.held)
         self._owned.add(raw)
         return Buffer(raw, self._returns)
 
     def trim(self, keep: int) -> None:
         self._collect()
-        self._forget()
         excess = self._idle_bytes() - keep
+        self._forget()
         for size in list(self._idle):
             if excess <= 0:
                 break
@@ -87,6 +95,8 @@ class Pool:
         return sum(size * len(idle) for size, idle in self._idle.items())
 
     def _create(self, size: int) -> Any | None:
+        if (limit := memory.limit()) and self.held + size > limit:
+            return None
         try:
             return self._device.create_buffer(size=size, usage=_USAGE)
         except wgpu.GPUError as error:

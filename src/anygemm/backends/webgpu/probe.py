@@ -68,7 +68,9 @@ def _run(gpu: Gpu, kernel: Kernel, a: np.ndarray, b: np.ndarray, alpha: float) -
     tensors = {role: _place(gpu, values.get(role, zeros), x) for role, x in operands.items()}
     matrices = {role: matrix_of(tensor.layout) for role, tensor in tensors.items()}
     numerics = Numerics("exact", alpha)
-    problem = Problem((entries,), m, k, n, numerics=numerics, in_place=False, **matrices)
+    problem = Problem(
+        (entries,), m, k, n, numerics=numerics, in_place=False, carried=False, **matrices
+    )
 
     # With every flag set, the integer kernel computes all. A float kernel ignores what it finds.
     tensors["guard"] = gpu.upload(np.ones(entries * m * n, np.float32))

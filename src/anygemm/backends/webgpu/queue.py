@@ -25,7 +25,7 @@ class Queue:
         self._encoder: Any = None
         self._pass: Any = None
         self._dispatches = self._work = 0
-        self._timing = False
+        self.timing = False
         self._tickets: deque[int] = deque()
         self._staging: list[Any] = []
 
@@ -35,12 +35,14 @@ class Queue:
             self._pass = self._commands().begin_compute_pass()
         return self._pass
 
-    def dispatched(self, work: int) -> None:
+    def dispatched(self, work: int, allowance: float) -> None:
+        """`allowance` is the most work that this one had the right to bring."""
         self._dispatches += 1
         self._work += work
-        full = self._dispatches >= _BATCH_DISPATCHES or self._work >= _BATCH_WORK
-        if full and not self._timing:
-            self.submit()
+        full = self._dispatches >= _BATCH_DISPATCHES or self._work >= min(_BATCH_WORK, allowance)
+        if full and not self.timing:
+            # Ctrl-C cannot call back what is queued, so of long submissions there are only a few.
+            self.submit(_IN_FLIGHT if 8 * self._work < allowance else 3)
 
     def submit(self, ahead: int = _IN_FLIGHT) -> None:
         """Send what is recorded, then wait until at most `ahead` submissions are unfinished."""
@@ -55,6 +57,8 @@ class Queue:
     def write(self, buffer: Any, data: np.ndarray) -> None:
         # A write overtakes dispatches that are only recorded, and they may still use the buffer.
         self.submit()
+        # Behind a running product, the host goes on filling chunks. Else it reuses a few.
+        ahead = 3 if native.is_idle(self._device) else _IN_FLIGHT
         for start in range(0, data.size, CHUNK):
             chunk = data[start : start + CHUNK]
             if chunk.size % 4:
@@ -62,7 +66,7 @@ class Queue:
             self._device.queue.write_buffer(buffer, start, chunk)
             self._commands()
             # wgpu frees its copy of a chunk only once the submission is seen to be done.
-            self.submit(_IN_FLIGHT if start < 2 * CHUNK else 3)
+            self.submit(ahead)
 
     def read(self, buffer: Any, start: int, data: np.ndarray) -> None:
         skip = start % 4
@@ -118,7 +122,7 @@ class Queue:
         self, work: Callable[[], object], before: Callable[[], object] | None, stamps: Any, at: int
     ) -> bool:
         """Whether all of `work` went into the pass that has the timestamps."""
-        self._timing = True
+        self.timing = True
         try:
             if before:
                 before()
@@ -132,7 +136,7 @@ class Queue:
             work()
             return self._pass is timed
         finally:
-            self._timing = False
+            self.timing = False
             self.submit()
 
     def _commands(self) -> Any:

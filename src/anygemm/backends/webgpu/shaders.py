@@ -53,6 +53,12 @@ def parameters(launch: Launch) -> bytes:
     )
 
 
+def up_to(encoded: bytes, tiles: int) -> bytes:
+    """The parameters for a slice of a launch that ends before that tile."""
+    at = 4 * PARAMETERS.index("tiles")
+    return encoded[:at] + struct.pack("<I", tiles) + encoded[at + 4 :]
+
+
 def _walk(matrix: Matrix | None) -> list[int]:
     if matrix is None:
         return [0] * len(_WALK)

@@ -29,6 +29,8 @@ fn {{ name }}_at(row: u32, col: u32) -> u32 {
     return row / 64u * p.{{ name }}_row + col / 4u * 256u + row % 64u * 4u + col % 4u;
 {% elif x.form == "b_panels" %}
     return row / 4u * p.{{ name }}_row + col / 32u * 128u + row % 4u * 32u + col % 32u;
+{% elif x.form == "quads" %}
+    return row * 4u + col / 4u * p.{{ name }}_col;
 {% elif x.vector and x.by_rows %}
     return row * p.{{ name }}_row + col;
 {% elif x.vector %}
@@ -127,7 +129,12 @@ fn store_half(at: u32, bits: u32) {
 {% endif %}
 // Stores the first `count` of four neighbours in a row.
 fn store(at: u32, values: vec4u, count: u32) {
+{% if x.form == "quads" %}
+    // The output is [N/4, M, 4], with zeros in the lanes past N.
+    let bits = narrow(keep(values, count));
+{% else %}
     let bits = narrow(values);
+{% endif %}
 {% if x.vector %}
     out[at / 4u] = {{ "bits" if x.dtype == "float32" else "bits.xz | (bits.yw << vec2u(16u))" }};
 {% else %}

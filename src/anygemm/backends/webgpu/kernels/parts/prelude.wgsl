@@ -31,9 +31,12 @@ struct Task {
 {% endfor %}
 }
 
-// The grid is one long row of workgroups, folded because an axis holds only 65535.
+// The grid is one long row of workgroups, folded because an axis holds only 65535. It ends
+// at the last tile, so a smaller grid and `tiles` give any slice of the work. Spare workgroups
+// wrap round to an index past the end.
 fn group_index(group: vec3u, grid: vec3u) -> u32 {
-    return group.y * grid.x + group.x;
+    let groups = {{ "p.tiles" if config.tiles_per_group == 1 else "(p.tiles + %du) / %du" % (config.tiles_per_group - 1, config.tiles_per_group) }};
+    return groups - grid.x * grid.y + group.y * grid.x + group.x;
 }
 
 fn locate(index: u32) -> Task {

@@ -1,0 +1,56 @@
+"""Arrays larger than one binding, kept as one long run of elements over several buffers.
+
+Views work as on any array. A kernel can use a view that lies within one page, and anything else
+is copied in parts that do.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ...backend import Tensor
+from ...dtypes import ITEMSIZE
+from ...layout import ceil_div
+from .pool import Buffer
+
+
+class Pages(NamedTuple):
+    buffers: list[Buffer]
+    #: The bytes in each but the last.
+    size: int
+
+
+def runs(buffer: Buffer | Pages, start: int, count: int) -> Iterator[tuple[Buffer, int, slice]]:
+    """A range of bytes, as each buffer, where it starts there, and its part of the range."""
+    if not isinstance(buffer, Pages):
+        buffer = Pages([buffer], start + count + 1)
+    size = buffer.size
+    for page in range(start // size, ceil_div(start + count, size)):
+        low, high = max(start, page * size), min(start + count, (page + 1) * size)
+        yield buffer.buffers[page], low - page * size, slice(low - start, high - start)
+
+
+def reach(tensor: Tensor) -> Tensor | None:
+    """The view within its one buffer, or None if it spans several."""
+    if type(tensor.buffer) is not Pages:
+        return tensor
+    layout = tensor.layout
+    length, (low, high) = tensor.buffer.size // ITEMSIZE[layout.dtype], layout.span()
+    page = low // length
+    if high > (page + 1) * length:
+        return None
+    inside = layout._replace(offset=layout.offset - page * length)
+    return Tensor(tensor.backend, tensor.buffer.buffers[page], inside)
+
+
+def pairs(source: Tensor, target: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """Cut a copy into copies from one buffer to one buffer."""
+    near, far = reach(source), reach(target)
+    if near and far:
+        yield near, far
+        return
+    layout = (target if near else source).layout
+    axis = next(axis for axis in layout.memory_order() if layout.shape[axis] > 1)
+    middle = layout.shape[axis] // 2
+    for half in slice(middle), slice(middle, None):
+        key = (*[slice(None)] * axis, half)
+        yield from pairs(*(x.view(x.layout.select(key)) for x in (source, target)))
