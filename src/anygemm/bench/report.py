@@ -47,6 +47,8 @@ class Figure(TypedDict):
 
 class Summary(TypedDict):
     geometric_mean: float
+    #: The same with b packed, in the rows where it can be.
+    packed_mean: float
     minimum: float
     #: The row with the minimum.
     slowest: str
@@ -84,7 +86,9 @@ def summarise(rows: list[Row]) -> Summary | None:
         return None
     minimum, slowest = min(ratios)
     mean = statistics.geometric_mean(value for value, _ in ratios)
-    return Summary(geometric_mean=mean, minimum=minimum, slowest=slowest)
+    best = (row["packed_ratio"] or row["ratio"] for row in rows)
+    packed = statistics.geometric_mean(filter(None, best))
+    return Summary(geometric_mean=mean, packed_mean=packed, minimum=minimum, slowest=slowest)
 
 
 def wrong(rows: list[Row], figures: list[Figure]) -> list[str]:

@@ -93,7 +93,9 @@ def _gpu_peer(backend: Backend, cold: bool) -> Peer | None:
 
 
 def _suite(subject: Subject, peer: Peer, dtype: str) -> list[Case]:
-    if subject.mode != "fast":
+    if subject.mode == "fixed" and subject.backend.accelerated:
+        cases = list(suite.standard().values())
+    elif subject.mode != "fast":
         cases = suite.reproducible(subject.backend.accelerated)
     else:
         named = suite.standard()

@@ -108,7 +108,8 @@ def show(report: Report) -> None:
         print("*: scaled down to suit this device")
     if summary := report["summary"]:
         mean, minimum = ratio_text(summary["geometric_mean"]), ratio_text(summary["minimum"])
-        print(f"geometric mean {mean}, minimum {minimum} ({summary['slowest']})")
+        packed = ratio_text(summary["packed_mean"])
+        print(f"geometric mean {mean} ({packed} packed), minimum {minimum} ({summary['slowest']})")
     if report["figures"]:
         print()
         figures = (
