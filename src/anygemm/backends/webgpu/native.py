@@ -1,11 +1,30 @@
 """The calls of wgpu-native that wgpu-py ships but has no method for. Nothing else goes below it."""
 
+import re
 from typing import Any
 
+from cffi import model
 from wgpu import GPUError
 from wgpu.backends.wgpu_native import _api
 
 _ffi, _lib = _api.ffi, _api.libf
+
+_parse_type = _ffi._parser.parse_type
+
+
+def _look_up_type(text: str) -> Any:
+    """cffi parses all of wgpu's typedefs again for each new type name, which adds up to a second
+    before the first product. Nearly all are a known name, or a pointer to one or array of them."""
+    name, suffix = re.findall(r"(.*?) ?(\*|\[\])? ?$", text)[0]
+    base = _ffi._parser._declarations.get(f"typedef {name}", [None])[0]
+    if name in model.PrimitiveType.ALL_PRIMITIVE_TYPES:
+        base = model.PrimitiveType(name)
+    if base is None or isinstance(base, model.RawFunctionType):
+        return _parse_type(text)
+    return {"*": model.PointerType(base), "[]": model.ArrayType(base, None), "": base}[suffix]
+
+
+_ffi._parser.parse_type = _look_up_type
 
 
 def trusted_module(device: Any, source: str) -> Any | None:
