@@ -8,7 +8,9 @@ import typer
 from ..errors import DeviceError
 from .bench import bench
 from .devices import devices
+from .export import export
 from .matmul import matmul
+from .tune import tune
 from .verify import verify
 
 app = typer.Typer(
@@ -17,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _command in (devices, matmul, bench, verify):
+for _command in (devices, matmul, bench, verify, tune, export):
     app.command()(_command)
 
 # Typer does not export click's UsageError, and only some releases take it from click itself.
