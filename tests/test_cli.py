@@ -122,6 +122,23 @@ def test_fortran_order_and_big_endian(run):
     close(load_file("c.safetensors")["result"], PRODUCT)
 
 
+def test_a_tensor_at_an_odd_offset(run):
+    text = json.dumps({"w": {"dtype": "F32", "shape": B.shape, "data_offsets": [0, B.nbytes]}})
+    header = (101).to_bytes(8, "little") + text.ljust(101).encode()
+    Path("w.safetensors").write_bytes(header + B.tobytes())
+    run("matmul a.npy w.safetensors -o c.npy")
+    close(np.load("c.npy"), PRODUCT)
+
+
+def test_empty_and_scalar_files(run):
+    np.save("a.npy", np.empty((5, 0), ">f4"))
+    save_file({"w": B[:0], "c": np.array(2, np.float32)}, "w.safetensors")
+    np.save("two.npy", np.array(2, ">f4"))
+    for c in ("two.npy", "w.safetensors:c"):
+        run(f"matmul a.npy w.safetensors:w --c {c} -o c.npy --mode exact --memory-limit 1MB")
+        close(np.load("c.npy"), np.full((5, 3), 2))
+
+
 @pytest.mark.parametrize(
     ("path", "tensor"),
     [("w.safetensors", ""), ("w.safetensors", ":model:0/w"), ("C:w.safetensors", ":model:0/w")],
@@ -199,6 +216,11 @@ def test_nothing_is_unpickled(refused):
         ("matmul a.npy b.npy -o c.npy --device tpu", "tpu"),
         ("matmul a.npy b.npy -o c.npy --device webgpu:99", "webgpu:99"),
         ("matmul a.npy b.npy -o c.npy --mode quick", "quick"),
+        ("matmul a.npy b.npy -o c.npy --memory-limit lots", "--memory-limit"),
+        ("matmul a.npy b.npy -o c.npy --memory-limit 0", "above zero"),
+        ("matmul a.npy ints.safetensors -o c.npy", "ints.safetensors: it holds I64"),
+        ("matmul a.npy random:7x99999999999999:1 -o c.npy", "TMPDIR"),
+        ("matmul random:10000000x0:1 random:0x10000000:1 -o c.npy", "400,000,000,000,000 bytes"),
         ("matmul a.npy b.npy -o c.npy --nosuch", "--nosuch"),
         ("matmul a.npy b.npy", "-o"),
         ("matmul a.npy", "Missing argument"),
@@ -210,16 +232,16 @@ def test_nothing_is_unpickled(refused):
 )
 def test_a_mistake_gets_one_line(refused, line, hint):
     np.save("ints.npy", np.arange(3))
+    save_file({"w": np.arange(3)}, "ints.safetensors")
     save_file({"v": B, "w": B}, "two.safetensors")
     assert hint in refused(line)
 
 
 def test_a_full_disk_leaves_the_old_result(refused, monkeypatch):
-    def save(path, *_, **__):
-        path.write_bytes(b"half")
+    def reserve(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(np, "save", save)
+    monkeypatch.setattr(os, "posix_fallocate", reserve, raising=False)
     assert refused("matmul a.npy b.npy -o c.npy").endswith("c.npy: No space left on device")
 
 

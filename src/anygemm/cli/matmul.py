@@ -1,17 +1,19 @@
 """`anygemm matmul`."""
 
 import re
+from collections.abc import Collection
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 import typer
 
-from .. import api, arguments, discovery
+from .. import arguments, discovery, memory
 from ..device import Device
 from ..dtypes import NUMPY
 from ..problem import ACTIVATIONS
-from . import files, options
+from . import files, mapped, options, output
 
 
 def matmul(
@@ -53,42 +55,78 @@ def matmul(
         typer.Option(metavar="DIGEST", help="Fail unless the result has it. Not in fast mode."),
     ] = None,
     device: options.Device = None,
+    memory_limit: Annotated[
+        str | None,
+        typer.Option(metavar="SIZE", help="Work in blocks that fit, such as 2GiB or 500MB."),
+    ] = None,
 ) -> None:
     """Compute activation(alpha * A @ B + beta * c + bias)."""
     arguments.check_mode(mode)
-    reproducible = mode != "fast"
-    _check_usage(reproducible, out, expect)
+    _check_usage(mode != "fast", out, expect)
     given = {"a": a, "b": b, "c": c, "bias": bias}
     names = {role: name for role, name in given.items() if name is not None}
-    arrays = {role: files.read(name) for role, name in names.items()}
-    for role, wanted in (("a", transpose_a), ("b", transpose_b)):
-        if wanted and arrays[role].ndim > 1:
-            arrays[role] = arrays[role].mT
-            names[role] += " transposed"
-
-    keywords: dict[str, Any] = {
-        "c": arrays.get("c"), "alpha": alpha, "beta": beta, "bias": arrays.get("bias"),
-        "activation": activation, "mode": mode, "out_dtype": out_dtype,
+    transposed = [role for role, wanted in (("a", transpose_a), ("b", transpose_b)) if wanted]
+    keywords = {
+        "alpha": alpha, "beta": beta, "activation": activation, "mode": mode,
+        "out_dtype": out_dtype, "gemv": gemv,
     }  # fmt: skip
+    with output.stoppable(), ExitStack() as stack:
+        if memory_limit is not None:
+            stack.enter_context(memory.limited(_size(memory_limit)))
+        draft = None
+        if out:
+            output.check_destination(out)
+            draft = stack.enter_context(output.replacing(out))
+        summary, digest = _compute(names, transposed, keywords, device, out, draft)
+        if expect and expect.lower() != digest:
+            raise ValueError(f"the result's digest is {digest}, not {expect}")
+    if out:
+        print(f"wrote {out}: {summary}")
+
+
+def _compute(
+    names: dict[str, str],
+    transposed: Collection[str],
+    keywords: dict[str, Any],
+    device: str | None,
+    out: Path | None,
+    draft: Path | None,
+) -> tuple[str, str | None]:
+    """Fill the draft, and return words on the result and, unless the mode is fast, its digest.
+
+    The maps end with this call, because Windows cannot rename or replace a file that is mapped.
+    """
+    arrays = {role: files.read(name) for role, name in names.items()}
+    for role in transposed:
+        if arrays[role].ndim > 1:
+            arrays[role] = arrays[role].mT
+            names = names | {role: f"{names[role]} transposed"}
+
+    keywords = keywords | {role: mapped.stand_in(array) for role, array in arrays.items()}
     try:
-        call = arguments.check(arrays["a"], arrays["b"], gemv=gemv, **keywords)
-        backend = discovery.choose(device, None, call.needs)
+        call = arguments.check(**keywords)
+        chosen = Device(discovery.choose(device, None, call.needs))
     except (ValueError, TypeError) as error:
         # The library knows its operands only by role.
         legend = ", ".join(f"{role}: {name}" for role, name in names.items())
         raise ValueError(f"{error} ({legend})") from None
     if out:
-        files.check_writable(out, call.result.dtype)
+        files.check_format(out, call.result.dtype)
 
-    product = api.gemv if gemv else api.matmul
-    result = np.asarray(product(arrays["a"], arrays["b"], device=Device(backend), **keywords))
-    if reproducible:
-        digest = _print_digests(arrays | {"result": result})["result"]
-        if expect and expect.lower() != digest:
-            raise ValueError(f"the result's digest is {digest}, not {expect}")
-    if out:
-        files.write(out, result)
-        print(f"wrote {out}: {_shape(result)} {result.dtype.name}, computed on {backend.id}")
+    result = files.create(draft, call.result) if draft else files.scratch(call.result)
+    with output.percent("multiplying") as progress:
+        mapped.multiply(arguments.check(**keywords, out=result), arrays, result, chosen, progress)
+    summary = f"{_shape(result)} {result.dtype.name}, computed on {chosen.id}"
+    if call.numerics.mode == "fast":
+        return summary, None
+    return summary, _print_digests(arrays | {"result": result})["result"]
+
+
+def _size(text: str) -> int:
+    try:
+        return memory.parse(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--memory-limit") from None
 
 
 def _check_usage(reproducible: bool, out: Path | None, expect: str | None) -> None:
@@ -102,9 +140,11 @@ def _check_usage(reproducible: bool, out: Path | None, expect: str | None) -> No
 
 
 def _print_digests(arrays: dict[str, np.ndarray]) -> dict[str, str]:
-    digests = {role: api.digest(array) for role, array in arrays.items()}
+    digests = {}
     width = max(len(_shape(array)) for array in arrays.values())
     for role, array in arrays.items():
+        with output.percent(f"hashing {role}") as progress:
+            digests[role] = mapped.digest(array, progress)
         print(f"{role:6}  {_shape(array):{width}}  {array.dtype.name:8}  {digests[role]}")
     return digests
 

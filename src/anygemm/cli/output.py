@@ -3,10 +3,14 @@
 import os
 import secrets
 import shutil
+import signal
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+
+import typer
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int) -> None:
@@ -41,6 +45,47 @@ def progress() -> Iterator[Callable[[int, int, str], None]]:
         yield lambda done, total, text: bar.update(
             task, completed=done, total=total, description=text, refresh=True
         )
+
+
+@contextmanager
+def percent(text: str) -> Iterator[Callable[[int, int], None]]:
+    """`progress` for any number of steps. A log gets ten lines at most, and one step shows none."""
+    with ExitStack() as stack:
+        show, shown, stride = None, 0, 1 if sys.stderr.isatty() else 10
+
+        def report(done: int, total: int) -> None:
+            nonlocal show, shown
+            if show is None and done < total:
+                show = stack.enter_context(progress())
+            if show and (reached := 100 * done // total) // stride > shown // stride:
+                shown = reached
+                show(shown, 100, text)
+
+        yield report
+
+
+@contextmanager
+def stoppable() -> Iterator[None]:
+    """Ctrl-C, `kill` and a closed terminal unwind the block, and end the command with one line."""
+    received = signal.SIGINT
+
+    def stop(number: int, _: object) -> None:
+        nonlocal received
+        received = signal.Signals(number)
+        raise KeyboardInterrupt
+
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in signal.Signals:
+                # One that is ignored, as under nohup, stays so.
+                default = signal.getsignal(number) == signal.SIG_DFL
+                if default and number.name in ("SIGTERM", "SIGHUP"):
+                    stack.callback(signal.signal, number, signal.signal(number, stop))
+        try:
+            yield
+        except KeyboardInterrupt:
+            print(f"anygemm: stopped by {received.name}", file=sys.stderr)
+            raise typer.Exit(128 + received) from None
 
 
 def check_destination(path: Path) -> None:
