@@ -1,32 +1,17 @@
-"""Keeps dropped buffers for the next array of their size, and their bind groups with them."""
+"""The pool of wgpu's buffers. Bind groups are kept with them."""
 
-from collections import deque
 from collections.abc import Callable
 from typing import Any
 
 import wgpu
 
-from ... import memory
 from ...errors import DeviceError
-from ...layout import round_up
+from ..common import pool
+from ..common.pool import Buffer
 
-#: When a new buffer is needed, idle ones are freed down to this many bytes.
-_IDLE_BYTES = 512 << 20
+__all__ = ["Buffer", "Pool", "check_alive"]
+
 _USAGE = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
-
-
-class Buffer:
-    """The use of a wgpu buffer. Work runs in order, so the next user need not wait for the last."""
-
-    __slots__ = ("_returns", "raw")
-
-    def __init__(self, raw: Any, returns: deque[Any]) -> None:
-        self.raw = raw
-        self._returns = returns
-
-    def __del__(self) -> None:
-        # This can run on any thread and inside any other call, so it takes no lock.
-        self._returns.append(self.raw)
 
 
 def check_alive(raw: Any, device: Any) -> None:
@@ -34,69 +19,20 @@ def check_alive(raw: Any, device: Any) -> None:
         raise DeviceError("this array was on the GPU when that was lost; make it again")
 
 
-class Pool:
+class Pool(pool.Pool):
     def __init__(self, device: Any, largest: int, forget: Callable[[], None]) -> None:
         """`forget` must finish all work and drop every other reference to idle buffers."""
+        super().__init__(largest)
         self._device = device
-        self._largest = largest
-        self._forget = forget
-        self._returns: deque[Any] = deque()
-        #: By size, the size that was needed least recently first.
-        self._idle: dict[int, list[Any]] = {}
-        #: In use or idle. Without this, the collector would release the buffer of an array that
-        #: dies in a reference cycle, and the pool would then hand it out again.
-        self._owned: set[Any] = set()
+        self._forget_others = forget
 
-    @property
-    def held(self) -> int:
-        return sum(raw.size for raw in self._owned)
+    def _forget(self) -> None:
+        self._forget_others()
 
-    @property
-    def in_use(self) -> int:
-        self._collect()
-        return self.held - self._idle_bytes()
-
-    def take(self, nbytes: int) -> Buffer:
-        # Sixteen sizes to an octave: similar arrays share buffers, and waste at most a sixteenth.
-        size = min(round_up(nbytes or 1, max(256, 1 << nbytes.bit_length() >> 5)), self._largest)
-        self._collect()
-        if idle := self._idle.pop(size, None):
-            self._idle[size] = idle
-            return Buffer(idle.pop(), self._returns)
-        if self._idle_bytes() > _IDLE_BYTES:
-            self.trim(_IDLE_BYTES // 2)
-        raw = self._create(size)
-        if raw is None:
-            self.trim(0)
-            raw = self._create(size)
-        if raw is None:
-            raise memory.exhausted(size, self.held)
-        self._owned.add(raw)
-        return Buffer(raw, self._returns)
-
-    def trim(self, keep: int) -> None:
-        self._collect()
-        excess = self._idle_bytes() - keep
-        self._forget()
-        for size in list(self._idle):
-            if excess <= 0:
-                break
-            for raw in self._idle.pop(size):
-                raw.destroy()
-                self._owned.remove(raw)
-                excess -= size
-
-    def _collect(self) -> None:
-        while self._returns:
-            raw = self._returns.popleft()
-            self._idle.setdefault(raw.size, []).append(raw)
-
-    def _idle_bytes(self) -> int:
-        return sum(size * len(idle) for size, idle in self._idle.items())
+    def _destroy(self, raw: Any) -> None:
+        raw.destroy()
 
     def _create(self, size: int) -> Any | None:
-        if (limit := memory.limit()) and self.held + size > limit:
-            return None
         try:
             return self._device.create_buffer(size=size, usage=_USAGE)
         except wgpu.GPUError as error:
