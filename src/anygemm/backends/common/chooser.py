@@ -124,4 +124,8 @@ def estimate(problem: Problem, choice: Choice, profile: Profile) -> float:
     memory = (problem.batch_size * problem.k * inputs + outputs) / (profile.bandwidth * cost.memory)
     # The two overlap, but not quite. The parts of a split are read back from the cache.
     reduce = profile.reduce + outputs / (2 * profile.bandwidth) if splits > 1 else 0
-    return math.cbrt(arithmetic**3 + memory**3) + reduce
+    copies = sum(
+        profile.reduce + 3 * problem.layout(role).compact().footprint() / profile.bandwidth
+        for role in config.misplaced(problem)
+    )
+    return math.cbrt(arithmetic**3 + memory**3) + reduce + copies

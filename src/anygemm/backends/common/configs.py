@@ -80,6 +80,10 @@ class Config:
             return self.stores_quads and (problem.n % 4 == 0 or problem.out.form != "strided")
         return role in ("a", "b") or self.stores_quads
 
+    def misplaced(self, problem: Problem) -> tuple[str, ...]:
+        """Those of a and b that it cannot read where they are. They get aligned copies."""
+        return ()
+
     def fits(self, limits: Limits) -> bool:
         return self.threads <= limits.threads and self.shared_bytes <= limits.shared_bytes
 

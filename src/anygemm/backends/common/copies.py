@@ -6,7 +6,7 @@ from ...dtypes import ITEMSIZE
 from ...layout import Layout, ceil_div, round_up
 from ...partition import pieces
 from ...problem import PANELS, Matrix, Problem, matrix_of
-from .configs import Copy, Random, Repack
+from .configs import Copy, Random, Repack, by_rows
 from .plan import BATCH_AXES, Launch, Plan
 
 
@@ -20,6 +20,24 @@ def plan_random(size: int, seed: int, first: int = 0) -> Plan:
     out = Matrix("float32", 0, 0, 1, form="padded")
     problem = Problem((), 1, seed, size, out._replace(offset=first), out, out)
     return Plan((Launch.of(Random(), problem, {"out": "out"}),))
+
+
+def realign(source: Layout, names: tuple[str, str]) -> tuple[Plan, Matrix]:
+    """A copy of a stack of matrices in a temporary, and how it lies there.
+
+    It runs the same way as the source, in dense lines that start on multiples of 64 bytes.
+    """
+    *entries, rows, cols = source.shape
+    c = matrix_of(source)
+    if flipped := not by_rows(c, rows, cols):
+        c, rows, cols = c.transposed(), cols, rows
+    batch = tuple(n if stride else 1 for n, stride in zip(entries, c.batch, strict=True))
+    pitch = round_up(cols, 64 // ITEMSIZE[source.dtype])
+    target = Layout.dense(source.dtype, (*batch, rows, pitch))
+    out = matrix_of(target.broadcast(target.shape))._replace(row=pitch)
+    copy = Problem(batch, rows, 0, cols, c, c, out._replace(form="padded"), c)
+    launch = Launch.of(Copy(), _as_bits(copy), {"out": names[1], "c": names[0]})
+    return Plan((launch,), ((names[1], target.nbytes),)), out.transposed() if flipped else out
 
 
 def panel_layout(source: Layout, form: str) -> Layout:

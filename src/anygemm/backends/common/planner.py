@@ -10,7 +10,7 @@ from ...partition import pieces
 from ...problem import Numerics, Problem, matrix_of
 from . import digits
 from .configs import Config, Direct, Integer, Lanes, Reduce, in_lane_order
-from .copies import panel_bytes, panel_layout, repack
+from .copies import panel_bytes, panel_layout, realign, repack
 from .kernel import Arithmetic
 from .plan import BATCH_AXES, Launch, Plan, tile_count
 
@@ -49,7 +49,7 @@ def plan_product(
             return _in_order(config, piece, names, exact)
         if isinstance(config, Direct):
             return _from_panels(config, piece, names, splits)
-        return _any_order(config, piece, names, splits)
+        return _realigned(config, piece, names, splits)
 
     def fits(piece: Problem) -> bool:
         if is_chained(piece):
@@ -82,6 +82,16 @@ def _from_panels(config: Config, problem: Problem, names: dict[str, str], splits
             plans.append(Plan((launch,), ((form, panel_bytes(target)),)))
             problem = problem._replace(**{role: matrix_of(target)})  # type: ignore[arg-type]
             names = names | {role: form}
+    return Plan.join([*plans, _any_order(config, problem, names, splits)])
+
+
+def _realigned(config: Config, problem: Problem, names: dict[str, str], splits: int) -> Plan:
+    plans = []
+    for role in config.misplaced(problem):
+        copy, matrix = realign(problem.layout(role), (names[role], f"aligned {role}"))
+        plans.append(copy)
+        problem = problem._replace(**{role: matrix})  # type: ignore[arg-type]
+        names = names | {role: f"aligned {role}"}
     return Plan.join([*plans, _any_order(config, problem, names, splits)])
 
 
@@ -147,8 +157,9 @@ def carrying(part: Problem) -> tuple[Problem, int]:
 
 
 def _raw_sums(problem: Problem, rows: int, pitch: int, form: str) -> tuple[Problem, int]:
-    """The Problem with no epilogue, writing float32 to a dense temporary, and its bytes."""
-    stack = Layout.dense("float32", (*problem.batch, rows, pitch))._replace(form=form)
+    """The Problem with no epilogue, writing its sums to a dense temporary, and its bytes."""
+    dtype = "float64" if "float64" in (problem.a.dtype, problem.b.dtype) else "float32"
+    stack = Layout.dense(dtype, (*problem.batch, rows, pitch))._replace(form=form)
     numerics = Numerics(problem.numerics.mode, gemv=problem.numerics.gemv)
     bare = problem._replace(c=None, bias=None, numerics=numerics, in_place=False)
     return bare._replace(out=matrix_of(stack)), stack.nbytes
