@@ -1,4 +1,4 @@
-"""The devices that the suite runs on. A missing one fails its tests: nothing is skipped."""
+"""The devices that the suite runs on. A missing one fails its tests, unless it takes hardware."""
 
 import functools
 
@@ -6,6 +6,7 @@ import pytest
 
 import anygemm as ag
 from anygemm import discovery
+from anygemm.backends.cuda import cards
 
 pytest.register_assert_rewrite("helpers")
 
@@ -21,11 +22,21 @@ def _minimal():
     return ag.Device(WebGpu(discovery.named("webgpu").adapter, 0, minimal=True))
 
 
+def _cuda():
+    """Only a machine with no NVIDIA driver is excused. A missing extra or an old driver fails."""
+    try:
+        cards.driver_version()
+    except ag.DeviceError as error:
+        pytest.skip(str(error))
+    return _named("cuda")
+
+
 #: Every device under test, by the id that it has in a test's name.
 DEVICES = {
     "cpu": lambda: _named("cpu"),
     "webgpu": lambda: _named("webgpu"),
     "minimal": _minimal,
+    "cuda": _cuda,
 }
 GPUS = [name for name in DEVICES if name != "cpu"]
 
@@ -55,6 +66,11 @@ def native(request):
 def native_gpu(request):
     """`gpu` without the minimal adapter."""
     return _open(request.param)
+
+
+@pytest.fixture
+def cuda():
+    return _open("cuda")
 
 
 @pytest.fixture

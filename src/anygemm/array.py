@@ -6,7 +6,7 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from . import dispatch, dlpack, dtypes
+from . import dispatch, dtypes
 from .arguments import check
 from .backend import Tensor
 from .device import Device
@@ -114,13 +114,21 @@ class Array(_OnDevice):
         return np.asarray(self.numpy(), dtype)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        if self._tensor.backend is not HOST:
+        if (place := self._tensor.backend.dlpack_device) is None:
             raise BufferError(f"{self.device} cannot share its memory; copy with .numpy()")
-        return dlpack.CPU, 0
+        return place
 
-    def __dlpack__(self, **keywords: Any) -> Any:
-        self.__dlpack_device__()
-        return dlpack.from_numpy(self.numpy(), **keywords)
+    def __dlpack__(
+        self, *, dl_device: tuple[int, int] | None = None, copy: bool | None = None, **keywords: Any
+    ) -> Any:
+        tensor, place = self._tensor, self.__dlpack_device__()
+        if dl_device is not None and tuple(dl_device) != place:
+            if copy is False or tuple(dl_device) != HOST.dlpack_device:
+                raise BufferError(f"an array on {self.device} cannot be shared as {dl_device}")
+            tensor = tensor.to(HOST)
+        elif copy:
+            tensor = tensor.copy()
+        return tensor.backend.lend(tensor, **keywords)
 
     def __matmul__(self, other: Any) -> "Array":
         return Array._of(dispatch.product(check(self, other)))

@@ -60,6 +60,8 @@ class Backend(ABC):
     largest_array: int
     #: Whether its memory is its own. If not, a limit on memory counts the operands in use too.
     holds_data = True
+    #: Its type and number in DLPack, if other libraries can share its memory.
+    dlpack_device: tuple[int, int] | None = None
 
     @abstractmethod
     def empty(self, layout: Layout) -> Tensor:
@@ -106,6 +108,14 @@ class Backend(ABC):
 
     def writable(self, tensor: Tensor) -> bool:
         return True
+
+    def borrow(self, producer: Any, role: str) -> Tensor:
+        """A view of another library's tensor on this device, in order after that's work on it."""
+        raise BufferError(f"{self.id} cannot share memory")
+
+    def lend(self, tensor: Tensor, **keywords: Any) -> Any:
+        """A DLPack capsule that shares a tensor. The keywords are those of `__dlpack__`."""
+        raise BufferError(f"{self.id} cannot share its memory; copy with .numpy()")
 
     @abstractmethod
     def random(self, shape: Shape, seed: int) -> Tensor:

@@ -17,7 +17,7 @@ HOST = Cpu()
 
 #: The kinds of GPU, best first. Each is a package in `backends` whose `discover()` returns its
 #: devices, best first, or raises a DeviceError that says why there are none and how to get one.
-KINDS = ("webgpu",)
+KINDS = ("cuda", "webgpu")
 
 # A rough model of a round trip to a GPU against the work on the host.
 _ROUND_TRIP_SECONDS = 5e-4
@@ -96,6 +96,15 @@ def named(device: str | Device, source: str = "device") -> Backend:
         ids = ", ".join(backend.id for backend in found.backends)
         raise DeviceError(f"{source} is {device!r}, but this machine has only {ids}")
     return found.backends[int(number or 0)]
+
+
+def sharing(place: tuple[int, int], role: str) -> Backend:
+    """The device that can use memory which DLPack says is there."""
+    for backend in backends():
+        if backend.dlpack_device == place:
+            return backend
+    missing = "".join(f" ({kind}: {why})" for kind in KINDS if (why := find(kind).reason))
+    raise TypeError(f"{role} is on a device that anygemm cannot share; move it to the CPU{missing}")
 
 
 def choose(device: str | Device | None, home: Backend | None, needs: Needs) -> Backend:

@@ -1,20 +1,24 @@
-"""Shares host memory with other libraries through DLPack.
+"""Shares memory with other libraries through DLPack.
 
 NumPy does the work, but it has no bfloat16 there. Such data crosses as uint16, and the type code
-in the capsule is corrected on the way.
+in the capsule is corrected on the way. A GPU's memory crosses as the host's in the same way, in an
+array that is never read and never leaves this module.
 """
 
 import ctypes
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from . import dtypes
+from .layout import Layout
 
-CPU = 1
+CPU, CUDA = 1, 2
 #: The host's memory, plain or pinned by CUDA or by ROCm.
 ON_HOST = (CPU, 3, 11)
-_UINT, _BFLOAT = 1, 4
+_UINT, _FLOAT, _BFLOAT = 1, 2, 4
+#: Whether NumPy makes the capsules of DLPack 1.
+_VERSIONED = not np.__version__.startswith("2.0.")
 
 
 class _Tensor(ctypes.Structure):
@@ -46,15 +50,20 @@ def _tensor(capsule: object) -> _Tensor:
 
 
 class _AsBits:
-    """A producer whose bfloat16 looks like uint16."""
+    """A producer whose bfloat16 looks like uint16. With a stream, its GPU looks like the host."""
 
-    def __init__(self, producer: Any) -> None:
+    def __init__(self, producer: Any, stream: int | None = None) -> None:
         self.producer = producer
+        self.stream = stream
         self.bfloat16 = False
 
     def __dlpack__(self, **keywords: Any) -> Any:
+        if self.stream is not None:
+            keywords["stream"] = self.stream
         capsule = self.producer.__dlpack__(**keywords)
         tensor = _tensor(capsule)
+        if self.stream is not None:
+            tensor.device_type = CPU
         if (tensor.code, tensor.bits) == (_BFLOAT, 16):
             tensor.code, self.bfloat16 = _UINT, True
         return capsule
@@ -73,4 +82,56 @@ def from_numpy(array: np.ndarray, **keywords: Any) -> Any:
         return array.__dlpack__(**keywords)
     capsule = array.view(np.uint16).__dlpack__(**keywords)
     _tensor(capsule).code = _BFLOAT
+    return capsule
+
+
+class Loan(NamedTuple):
+    """An array in a GPU's memory."""
+
+    #: Of the element whose indices are all 0.
+    address: int
+    layout: Layout
+    writable: bool
+    #: What keeps the memory alive.
+    owner: object
+
+
+def borrow(producer: Any, role: str, stream: int) -> Loan:
+    """Another library's tensor on a GPU. The producer makes `stream` wait until it is ready."""
+    source = _AsBits(producer, stream)
+    array = np.from_dlpack(source)
+    kind, shape, steps, owner = array.dtype, array.shape, array.strides, array.base
+    address, read_only = array.__array_interface__["data"]
+    # A debugger that showed this frame would read the array.
+    del array
+    dtype = "bfloat16" if source.bfloat16 else dtypes.of_array(np.empty(0, kind), role)
+    if address % kind.itemsize:
+        raise BufferError("its address is not a multiple of the size of its elements")
+    strides = tuple([step // kind.itemsize for step in steps])
+    layout = Layout.dense(dtype, shape) if 0 in shape else Layout(dtype, shape, strides)
+    return Loan(address, layout, not read_only, owner)
+
+
+class _Lent:
+    """What NumPy takes for an array of unsigned integers on the host."""
+
+    def __init__(self, loan: Loan) -> None:
+        size = dtypes.ITEMSIZE[loan.layout.dtype]
+        self.owner = loan.owner
+        self.__array_interface__ = {
+            "version": 3,
+            "typestr": f"<u{size}",
+            "shape": loan.layout.shape,
+            "strides": tuple([stride * size for stride in loan.layout.strides]),
+            "data": (loan.address, not loan.writable),
+        }
+
+
+def lend(loan: Loan, place: tuple[int, int], max_version: tuple[int, int] | None = None) -> Any:
+    """A capsule that shares an array on the GPU at `place`."""
+    versioned: dict[str, Any] = {"max_version": max_version} if _VERSIONED else {}
+    capsule = np.asarray(_Lent(loan)).__dlpack__(**versioned)
+    tensor = _tensor(capsule)
+    tensor.device_type, tensor.device_id = place
+    tensor.code = _BFLOAT if loan.layout.dtype == "bfloat16" else _FLOAT
     return capsule

@@ -4,9 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import dlpack, dtypes, host
+from . import discovery, dlpack, dtypes, host
 from .backend import Tensor
 from .discovery import HOST
+from .errors import DeviceError
 
 _SEQUENCES = (list, tuple)
 
@@ -44,6 +45,8 @@ def take(value: Any, role: str, untyped: str = "float32", cast: str | None = Non
         if is_untyped(value):
             cast = cast or untyped
         value = _foreign(value, role) if placed else _as_numpy(value, role)
+        if type(value) is Tensor:
+            return Operand(value, True)
     if cast and (name := dtypes.name_of(value.dtype)) != cast:
         value = host.cast(value, cast) if name or value.dtype.kind in "biuf" else value
     return Operand(Tensor(HOST, *host.flatten(value, role)), placed)
@@ -58,11 +61,13 @@ def _first(value: Any) -> Any:
     return value
 
 
-def _foreign(value: Any, role: str) -> np.ndarray:
-    if value.__dlpack_device__()[0] not in dlpack.ON_HOST:
-        raise TypeError(f"{role} is on a device that anygemm cannot share; move it to the CPU")
+def _foreign(value: Any, role: str) -> np.ndarray | Tensor:
+    place = value.__dlpack_device__()
+    backend = None if place[0] in dlpack.ON_HOST else discovery.sharing(place, role)
     try:
-        return dlpack.to_numpy(value)
+        return backend.borrow(value, role) if backend else dlpack.to_numpy(value)
+    except DeviceError:
+        raise
     except (BufferError, RuntimeError) as error:
         raise TypeError(f"{role} cannot be shared through DLPack: {error}") from error
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ... import dtypes, host
+from ... import dlpack, dtypes, host
 from ...backend import Backend, Tensor
 from ...errors import too_large
 from ...layout import Layout, Shape
@@ -24,6 +24,7 @@ class Cpu(Backend):
     accelerated = False
     largest_array = sys.maxsize
     holds_data = False
+    dlpack_device = (dlpack.CPU, 0)
 
     def empty(self, layout: Layout) -> Tensor:
         try:
@@ -51,6 +52,9 @@ class Cpu(Backend):
 
     def writable(self, tensor: Tensor) -> bool:
         return bool(tensor.buffer.flags.writeable)
+
+    def lend(self, tensor: Tensor, **keywords: Any) -> Any:
+        return dlpack.from_numpy(self.download(tensor), **keywords)
 
     def random(self, shape: Shape, seed: int) -> Tensor:
         from ... import reference  # late, because it loads ml_dtypes

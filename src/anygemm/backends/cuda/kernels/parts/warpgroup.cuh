@@ -1,0 +1,44 @@
+{# Hopper's asynchronous matrix instruction, which four warps issue together. #}
+// Names an operand in shared memory that has the 128-byte swizzle: rows of 128 bytes in groups of
+// eight. Where the rows do not run along K, `next_block` is the distance to the next 128 bytes of
+// lines.
+INLINE u64 describe(u32 address, u32 next_block) {
+    constexpr u64 SWIZZLE = 1ull << 62, NEXT_GROUP = u64(1024 / 16) << 32;
+    return SWIZZLE | NEXT_GROUP | (next_block / 16 << 16) | (address & 0x3ffff) / 16;
+}
+
+INLINE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+INLINE void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+template <int PENDING>
+INLINE void await_products() {
+    asm volatile("wgmma.wait_group.sync.aligned %0;" :: "n"(PENDING) : "memory");
+}
+
+// The compiler does not know that the wait changes the sums, and must not read them before it.
+template <int N>
+INLINE void pin(float (&sums)[N]) {
+    UNROLL for (int at = 0; at < N; ++at) asm volatile("" : "+f"(sums[at]) :: "memory");
+}
+
+template <int COUNT>
+INLINE void give_up_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" :: "n"(COUNT)); }
+template <int COUNT>
+INLINE void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" :: "n"(COUNT)); }
+
+{# Defines a function that starts one instruction on `count` sums a thread, all of which it names. #}
+{% macro instruction(name, shape_and_types, count, options, type="float", constraint="f") %}
+INLINE void {{ name }}({{ type }} (&sums)[{{ count }}], u64 a, u64 b, bool keep) {
+    asm volatile(
+        "{ .reg .pred keep;\n setp.ne.b32 keep, %{{ count + 2 }}, 0;\n"
+        "wgmma.mma_async.sync.aligned.{{ shape_and_types }} { "
+  {% for line in range(count) | batch(16) %}
+        "%{{ line | join(", %") }}{{ ", " if not loop.last }}"
+  {% endfor %}
+        " }, %{{ count }}, %{{ count + 1 }}, keep{{ options }}; }"
+  {% for line in range(count) | batch(8) %}
+        {{ ":" if loop.first else " " }}{% for at in line %} "+{{ constraint }}"(sums[{{ at }}]){{ "," if at < count - 1 }}{% endfor +%}
+  {% endfor %}
+        : "l"(a), "l"(b), "r"(int(keep)));
+}
+{% endmacro %}

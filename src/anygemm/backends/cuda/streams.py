@@ -1,0 +1,79 @@
+"""Keeps a card's work in the order of the calls, whichever streams it is queued on."""
+
+from collections.abc import Callable
+from typing import Any
+
+from .driver import checked, cu
+
+#: CUDA's legacy default stream, by the number that it also has in DLPack. PyTorch and CuPy use it
+#: unless told otherwise, so their work and ours are then in order with no more said.
+DEFAULT = 1
+
+
+def new_event(timed: bool = False) -> Any:
+    flags = cu.CUevent_flags
+    return checked(
+        cu.cuEventCreate(flags.CU_EVENT_DEFAULT if timed else flags.CU_EVENT_DISABLE_TIMING)
+    )
+
+
+class Timeline:
+    """When the stream changes, the new one waits for the old one.
+
+    So memory can go from one array to the next with no wait, as if there were one stream.
+    """
+
+    def __init__(self) -> None:
+        self.handle = DEFAULT
+        self._stream = cu.CUstream(DEFAULT)
+        #: The stream that has the latest work, or None if `_event` stands for that work.
+        self._latest: int | None = DEFAULT
+        self._event = new_event()
+
+    def stream(self) -> Any:
+        """The stream for the next piece of work, which will follow all that came before."""
+        if self._latest != self.handle:
+            self._mark()
+            checked(cu.cuStreamWaitEvent(self._stream, self._event, 0))
+            self._latest = self.handle
+        return self._stream
+
+    def switch(self, handle: int) -> None:
+        if handle != self.handle:
+            # Someone else's stream may be gone by the time that the next one has work.
+            if self._latest != DEFAULT:
+                self._mark()
+            self.handle, self._stream = handle, cu.CUstream(handle)
+
+    def precede(self, handle: int) -> None:
+        """Make another stream wait for all work so far."""
+        stream = self.stream()
+        if handle != self.handle:
+            checked(cu.cuEventRecord(self._event, stream))
+            checked(cu.cuStreamWaitEvent(cu.CUstream(handle), self._event, 0))
+
+    def wait(self) -> None:
+        checked(cu.cuStreamSynchronize(self.stream()))
+
+    def measure(
+        self, work: Callable[[], object], repeats: int, before: Callable[[], object] | None
+    ) -> list[float]:
+        pairs = [(new_event(timed=True), new_event(timed=True)) for _ in range(repeats)]
+        try:
+            for start, end in pairs:
+                if before:
+                    before()
+                checked(cu.cuEventRecord(start, self.stream()))
+                work()
+                checked(cu.cuEventRecord(end, self.stream()))
+            self.wait()
+            return [checked(cu.cuEventElapsedTime(*pair)) / 1000 for pair in pairs]
+        finally:
+            for start, end in pairs:
+                cu.cuEventDestroy(start)
+                cu.cuEventDestroy(end)
+
+    def _mark(self) -> None:
+        if self._latest is not None:
+            checked(cu.cuEventRecord(self._event, cu.CUstream(self._latest)))
+            self._latest = None

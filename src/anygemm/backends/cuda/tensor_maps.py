@@ -1,0 +1,86 @@
+"""Describes the operands of wgmma.cu to Hopper's copy engine."""
+
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+from ...dtypes import ITEMSIZE
+from ...problem import Matrix
+from ..common.kernel import Kernel
+from ..common.plan import Launch
+from .configs import Wgmma
+from .driver import checked, cu
+
+
+class Boxes(NamedTuple):
+    """All of a tensor map but its address. Axes are given fastest first."""
+
+    itemsize: int
+    sizes: tuple[int, ...]
+    #: In bytes, for each axis but the first.
+    strides: tuple[int, ...]
+    box: tuple[int, ...]
+
+
+def of_launch(launch: Launch, kernel: Kernel) -> dict[str, Boxes]:
+    """By role, in the order of the kernel's parameters."""
+    config, problem, access = kernel.config, launch.problem, dict(kernel.operands)
+    if not isinstance(config, Wgmma):
+        return {}
+    found = {}
+    for role, x, lines, along_k, tile, sharers in (
+        ("a", problem.a, problem.m, access["a"].by_rows, config.bm, 1),
+        (
+            "b",
+            problem.b.transposed(),
+            problem.n,
+            not access["b"].by_rows,
+            config.bn,
+            config.cluster,
+        ),
+    ):
+        if along_k:
+            found[role] = _boxes(x, problem.k, [(lines, x.row)], problem.batch, tile // sharers)
+        else:
+            found[role] = _boxes(x, lines, [(problem.k, x.col)], problem.batch, 64 // sharers)
+    if access["out"].form == "boxes":
+        out = problem.out
+        axes = [(problem.m, out.row), (launch.splits, problem.m * out.row)]
+        columns = out.row if out.form == "padded" else problem.n
+        found["out"] = _boxes(out, columns, axes, problem.batch, 16)
+    return found
+
+
+def _boxes(
+    x: Matrix, length: int, axes: list[tuple[int, int]], batch: tuple[int, ...], rows: int
+) -> Boxes:
+    """For rows of `length` elements and boxes of `rows` times 128 bytes."""
+    size = ITEMSIZE[x.dtype]
+    axes = axes + [*zip(batch[::-1], x.batch[::-1], strict=True), (1, 0), (1, 0)][:2]
+    # A broadcast axis has one entry, and any stride will do for that.
+    sizes = (count if stride else 1 for count, stride in axes)
+    strides = tuple(stride * size or 16 for _, stride in axes)
+    return Boxes(size, (length, *sizes), strides, (128 // size, rows, *[1] * (len(axes) - 1)))
+
+
+def encoder(boxes: Boxes) -> Callable[[int], Any]:
+    """From an address to the map. The pool hands out the same few addresses again and again."""
+    types = cu.CUtensorMapDataType
+    start = partial(
+        cu.cuTensorMapEncodeTiled,
+        types.CU_TENSOR_MAP_DATA_TYPE_UINT16
+        if boxes.itemsize == 2
+        else types.CU_TENSOR_MAP_DATA_TYPE_UINT32,
+        len(boxes.sizes),
+    )
+    rest = (
+        [cu.cuuint64_t(size) for size in boxes.sizes],
+        [cu.cuuint64_t(stride) for stride in boxes.strides],
+        [cu.cuuint32_t(size) for size in boxes.box],
+        [cu.cuuint32_t(1) for _ in boxes.box],
+        cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+        cu.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
+        cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+        cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+    )
+    return lru_cache(256)(lambda address: checked(start(address, *rest)))
