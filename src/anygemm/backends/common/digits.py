@@ -20,8 +20,10 @@ from .plan import Launch, Plan
 
 #: The header's size in bytes, and what a plane is padded to: whole sectors of the cache.
 GRAIN = 32
+_CACHE_LINE = 128
 #: int32 sums of digit products are safe for this many values of k.
 LONGEST_PART = 32768
+STAGES = ("clear", "scan", "write")
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,10 @@ class Quantise(PerThread):
     def vectorises(self, role: str, problem: Problem) -> bool:
         return role != "out" or self.stage != "scan"
 
+    @classmethod
+    def passes(cls, stages: tuple[str, ...], along_k: bool, k: int) -> "list[Quantise]":
+        return [cls(stage, along_k) for stage in stages]
+
 
 @dataclass(frozen=True)
 class DigitReduce(PerThread):
@@ -59,6 +65,8 @@ class DigitConfig(Config):
 
     modes: ClassVar[tuple[str, ...]] = ("fixed",)
     b_forms: ClassVar[tuple[str, ...]] = ("strided", "digits")
+    #: The kernels that make its operands.
+    quantiser: ClassVar[type[Quantise]] = Quantise
 
     @property
     def step(self) -> int:
@@ -124,30 +132,34 @@ class DigitDots(DigitConfig):
 def layout_of(source: Layout, role: str) -> Layout:
     """The digits of a stack of matrices that serve as a or as b. Broadcast axes stay so."""
     lines, k = source.shape[-2:] if role == "a" else source.shape[:-3:-1]
-    line = (GRAIN + 3 * round_up(k, GRAIN)) // 4
+    # The planes of a long line start on lines of the cache, so its header ends one.
+    align = _CACHE_LINE if k >= 4 * _CACHE_LINE else GRAIN
+    line = round_up(GRAIN + 3 * round_up(k, GRAIN), align) // 4
     step, strides = lines * line, [line, 1] if role == "a" else [1, line]
     for size, stride in zip(source.shape[-3::-1], source.strides[-3::-1], strict=True):
         strides.insert(0, step if stride else 0)
         step *= size if stride else 1
-    return Layout(source.dtype, source.shape, tuple(strides), 0, "digits")
+    return Layout(source.dtype, source.shape, tuple(strides), (align - GRAIN) // 4, "digits")
 
 
 def nbytes(layout: Layout) -> int:
     *entries, rows, cols = layout.shape
     copies = math.prod(n for n, stride in zip(entries, layout.strides, strict=False) if stride)
     row, col = layout.strides[-2:]
-    return 4 * copies * (rows * row if col == 1 else cols * col)
+    return 4 * (layout.offset + copies * (rows * row if col == 1 else cols * col))
 
 
 def quantise(
+    user: Config,
     source: Layout,
     role: str,
     names: tuple[str, str],
     target: Layout | None = None,
-    stages: tuple[str, ...] = ("clear", "scan", "write"),
+    stages: tuple[str, ...] = STAGES,
 ) -> tuple[Launch, ...]:
     """The launches that write the digits of the buffer names[0] to the buffer names[1].
 
+    `user` is any config of `fixed` on the device.
     A part of longer lines shares a `target` with the other parts, and has its stages apart.
     """
     c, out = matrix_of(source), matrix_of(target or layout_of(source, role))
@@ -157,12 +169,14 @@ def quantise(
     batch = tuple(n if stride else 1 for n, stride in zip(entries, out.batch, strict=True))
     along_k = by_rows(c, lines, k)
     launches = []
-    for stage in stages:
-        length = {"clear": 1, "scan": k, "write": round_up(k, GRAIN)}[stage]
+    assert isinstance(user, DigitConfig)
+    for config in user.quantiser.passes(stages, along_k, k):
+        # A pass that takes whole lines has one tile along them.
+        length = {"scan": k, "write": round_up(k, GRAIN)}.get(config.stage, 1)
         m, n, matrix = (lines, length, c) if along_k else (length, lines, c.transposed())
         problem = Problem(batch, m, 0, n, matrix, matrix, out, matrix)
-        buffers = {"out": names[1]} | ({} if stage == "clear" else {"c": names[0]})
-        launches.append(Launch.of(Quantise(stage, along_k), problem, buffers, part=k))
+        buffers = {"out": names[1]} | ({} if config.stage == "clear" else {"c": names[0]})
+        launches.append(Launch.of(config, problem, buffers, part=k))
     return tuple(launch.computing("integer") for launch in launches)
 
 
@@ -173,7 +187,7 @@ def plan(config: Config, problem: Problem, names: dict[str, str], splits: int) -
         source, name = problem.layout(role), f"digits of {role}"
         if source.form != "digits":
             target = layout_of(source, role)
-            launches += quantise(source, role, (names[role], name))
+            launches += quantise(config, source, role, (names[role], name))
             temporaries[name] = nbytes(target)
             problem = problem._replace(**{role: matrix_of(target)})  # type: ignore[arg-type]
             names = names | {role: name}

@@ -41,8 +41,6 @@ class Gpu(Backend):
 
     dtypes: tuple[str, ...] = ("float16", "bfloat16", "float32")
     exact_arithmetic: Arithmetic
-    #: Products are cut so that no launch has more operations.
-    longest_launch = math.inf
 
     def __init__(self, profile: Profile, limits: Limits) -> None:
         self.profile = profile
@@ -128,7 +126,7 @@ class Gpu(Backend):
         source = weight.layout
         if mode == "fixed" and source.size:
             packed = self.empty(digits.layout_of(source, "b"))
-            plan = Plan(digits.quantise(source, "b", ("c", "out")))
+            plan = Plan(digits.quantise(self.configs(mode)[0], source, "b", ("c", "out")))
             self.run_plan(plan, {"c": weight.buffer, "out": packed.buffer})
         elif self.profile.weight_form == "strided" or mode != "fast" or min(source.shape) < 16:
             # Rows of whole vectors, which the tiled kernel stores with no transpose. A narrow
@@ -142,6 +140,10 @@ class Gpu(Backend):
             self.run_plan(plan, {"c": weight.buffer, "out": packed.buffer})
         return packed
 
+    def longest_launch(self, problem: Problem) -> float:
+        """A product is cut so that no launch has more operations."""
+        return math.inf
+
     def plan(self, problem: Problem) -> Plan:
         found = None if self._forced or planner.is_chained(problem) else self.tuned.find(problem)
 
@@ -152,7 +154,8 @@ class Gpu(Backend):
                 found.choice if found and found.choice.config.takes(view) else self._choose(piece)
             )
 
-        return planner.plan_product(problem, choose, self.exact_arithmetic, self.longest_launch)
+        most = self.longest_launch(problem)
+        return planner.plan_product(problem, choose, self.exact_arithmetic, most)
 
     @property
     def table_key(self) -> Adapter:

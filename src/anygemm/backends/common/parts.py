@@ -91,14 +91,16 @@ def _fixed(gpu: "Gpu", problem: Problem, step: int, fetch: Fetch, buffers: dict[
     matrices: dict[str, Any] = {role: matrix_of(layout) for role, layout in targets.items()}
     names = {role: f"digits of {role}" for role in "ab"}
 
+    config, slots = gpu.config_for(problem.terms(0, step)), 0
+
     def quantise(part: Problem, inputs: dict[str, Any], *stages: str) -> None:
         for role, target in targets.items():
-            launches = digits.quantise(part.layout(role), role, (role, names[role]), target, stages)
+            source = part.layout(role)
+            launches = digits.quantise(config, source, role, (role, names[role]), target, stages)
             gpu.run_plan(Plan(launches), buffers | inputs)
 
     for index, _, part, inputs in _each(problem, step, fetch):
         quantise(part, inputs, *(("scan",) if index else ("clear", "scan")))
-    config, slots = gpu.config_for(problem.terms(0, step)), 0
     for _, _, part, inputs in _each(problem, step, fetch):
         quantise(part, inputs, "write")
         launch = digits.summing(config, part._replace(**matrices), names, "wide sums", 1, slots)

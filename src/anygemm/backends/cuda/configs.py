@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 from ...dtypes import ITEMSIZE
 from ...problem import Matrix, Problem
+from ..common import digits
 from ..common.configs import Axpy, Config, Dots, Lanes, Limits, Row, Tiled, Tiny
-from ..common.digits import DigitDots
 from ..common.space import SPACE as COMMON
 from ..common.space import Space
+from .digits import DigitDots, DigitMma, DigitWgmma
 
 #: The shared memory through which one warp's sums leave (fragments.cuh).
 _SHEET_BYTES = 16 * 128
@@ -152,7 +153,9 @@ SPACE: Space = {
     Axpy: {**COMMON[Axpy], "width": (8, 16, 32, 64, 128), "depth": (4, 8, 16, 32, 64, 128)},
     Row: COMMON[Row],
     Lanes: COMMON[Lanes],
-    DigitDots: {**COMMON[DigitDots], "lanes": (2, 4, 8, 16, 32)},
+    DigitDots: COMMON[digits.DigitDots],
+    DigitMma: {},
+    DigitWgmma: {},
     Mma: {
         "bm": (16, 32, 64, 128, 256),
         "bn": (32, 64, 128, 256),

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ... import dlpack, memory
+from ... import dlpack, host, memory
 from ...backend import Tensor
 from ...dtypes import ITEMSIZE
+from ...problem import Problem
 from ..common.configs import Limits
 from ..common.gpu import Gpu
 from ..common.kernel import Kernel
@@ -21,9 +22,11 @@ from . import compiler, launches, profiles, source
 from .cards import driver_version
 from .configs import SPACE
 from .driver import Card, Context, checked, cu
+from .feeder import Feeder
 from .launches import Step
 from .memory import Block, Blocks, Loans
 from .streams import DEFAULT, Timeline
+from .transfers import CHUNK, Transfers
 
 #: Every buffer starts on a multiple of this, so that a layout alone tells what is aligned.
 _ALIGNMENT = 32
@@ -53,6 +56,8 @@ class Cuda(Gpu):
             Limits(1024, card.shared_bytes, component_stores=True),
         )
         self.lock = Context(card)
+        #: The operations of a fifth of a second in float32, at a low clock.
+        self._burst = card.multiprocessors * 6e10
         self.pipelines: dict[Kernel, Any] = {}
 
     @cached_property
@@ -66,6 +71,10 @@ class Cuda(Gpu):
     @cached_property
     def _loans(self) -> Loans:
         return Loans(self._timeline)
+
+    @cached_property
+    def _transfers(self) -> Transfers:
+        return Transfers()
 
     @property
     def space(self) -> Space:
@@ -101,6 +110,9 @@ class Cuda(Gpu):
         return small or nbytes <= self.room()
 
     def write(self, buffer: Buffer, data: np.ndarray) -> None:
+        if data.nbytes > CHUNK:
+            self._transfers.write(buffer.raw.address, data, self._timeline.stream())
+            return
         address = data.ctypes.data
         checked(
             cu.cuMemcpyHtoDAsync(buffer.raw.address, address, data.size, self._timeline.stream())
@@ -112,10 +124,28 @@ class Cuda(Gpu):
 
     def read(self, buffer: Buffer, start: int, data: np.ndarray) -> None:
         stream = self._timeline.stream()
+        if data.nbytes > CHUNK:
+            self._transfers.read(buffer.raw.address + start, data, stream)
+            return
         checked(
             cu.cuMemcpyDtoHAsync(data.ctypes.data, buffer.raw.address + start, data.size, stream)
         )
         self.synchronize()
+
+    def download_into(self, tensor: Tensor, array: np.ndarray) -> None:
+        if array.nbytes > CHUNK and tensor.layout.is_row_major() and host.is_plain(array):
+            with self.lock:
+                self.read(tensor.buffer, tensor.layout.offset * array.itemsize, array)
+        else:
+            super().download_into(tensor, array)
+
+    def feeder(self) -> Callable[[np.ndarray], Tensor]:
+        with self.lock:
+            return Feeder(self, self._timeline, self._transfers)
+
+    def longest_launch(self, problem: Problem) -> float:
+        # Most cards have one float64 unit for 32 or 64 float32 ones.
+        return self._burst / (32 if "float64" in (problem.a.dtype, problem.b.dtype) else 1)
 
     def overlaps(self, first: Tensor, second: Tensor) -> bool:
         one, other = first.buffer.raw, second.buffer.raw
@@ -165,6 +195,7 @@ class Cuda(Gpu):
 
     def launch(self, step: Step, buffers: Mapping[str, Buffer]) -> None:
         step.queue(buffers, self._timeline.stream())
+        self._timeline.pace(step.flops / self._burst)
 
     def synchronize(self) -> None:
         if self._is_open():

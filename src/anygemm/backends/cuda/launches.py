@@ -25,6 +25,7 @@ class Step:
 
     def __init__(self, launch: Launch, kernel: Kernel, function: Any, multiprocessors: int) -> None:
         encoded, self._gaps = source.parameters(launch)
+        self.flops = launch.problem.flops if kernel.config.multiplies else 0
         self._words = (ctypes.c_uint64 * (len(encoded) // 8)).from_buffer_copy(encoded)
         word_of = {
             role: gap[0] for (role, _), gap in zip(kernel.operands, self._gaps, strict=False)

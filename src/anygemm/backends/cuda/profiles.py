@@ -7,13 +7,14 @@ bandwidth, and keep the kernels that they have instructions for.
 from ..common.chooser import Profile
 from ..common.configs import Config
 from .configs import SPACE, Mma, Wgmma
+from .digits import DigitWgmma
 
 H100 = Profile.built_in("cuda-h100", SPACE)
 
 
 def for_card(capability: int, multiprocessors: int, bandwidth: float) -> Profile:
     def runs(config: Config) -> bool:
-        if isinstance(config, Wgmma):
+        if isinstance(config, Wgmma | DigitWgmma):
             return capability == 90
         return not isinstance(config, Mma) or (capability >= 80 and capability != 90)
 

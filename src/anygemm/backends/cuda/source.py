@@ -10,6 +10,7 @@ from ..common.configs import Config, Row, Tiled
 from ..common.kernel import Kernel
 from ..common.plan import Launch
 from .configs import Staged, TensorCores, Wgmma, has_aligned_rows
+from .digits import DigitMma, DigitWgmma
 
 _REGISTERS = 65536
 
@@ -54,11 +55,15 @@ def shared_bytes(kernel: Kernel) -> int:
     if isinstance(config, Tiled):
         slab = config.bk * (config.bm + config.bn + 8) * ITEMSIZE[_real(kernel)]
         return _stages(config) * slab
-    return config.shared_bytes if isinstance(config, TensorCores | Row) else 0
+    return (
+        config.shared_bytes if isinstance(config, DigitMma | DigitWgmma | TensorCores | Row) else 0
+    )
 
 
 def blocks(launch: Launch, multiprocessors: int) -> int:
     config = launch.kernel.config
+    if isinstance(config, DigitWgmma):
+        return min(launch.groups, multiprocessors)
     if isinstance(config, Wgmma):
         return min(_tasks(launch)[2], multiprocessors // config.cluster) * config.cluster
     return launch.groups

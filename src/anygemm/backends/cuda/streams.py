@@ -1,5 +1,6 @@
 """Keeps a card's work in the order of the calls, whichever streams it is queued on."""
 
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -29,6 +30,8 @@ class Timeline:
         #: The stream that has the latest work, or None if `_event` stands for that work.
         self._latest: int | None = DEFAULT
         self._event = new_event()
+        self._queued = 0.0
+        self._bursts = deque(new_event() for _ in range(3))
 
     def stream(self) -> Any:
         """The stream for the next piece of work, which will follow all that came before."""
@@ -51,6 +54,15 @@ class Timeline:
         if handle != self.handle:
             checked(cu.cuEventRecord(self._event, stream))
             checked(cu.cuStreamWaitEvent(cu.CUstream(handle), self._event, 0))
+
+    def pace(self, bursts: float) -> None:
+        """Ctrl-C cannot call back what is queued, so the host stays only a few bursts ahead."""
+        self._queued += bursts
+        if self._queued > 0.5:
+            self._queued = 0
+            self._bursts.rotate(-1)
+            checked(cu.cuEventRecord(self._bursts[-1], self._stream))
+            checked(cu.cuEventSynchronize(self._bursts[0]))
 
     def wait(self) -> None:
         checked(cu.cuStreamSynchronize(self.stream()))

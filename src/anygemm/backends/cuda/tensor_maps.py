@@ -1,14 +1,17 @@
-"""Describes the operands of wgmma.cu to Hopper's copy engine."""
+"""Describes the operands of the kernels with wgmma to Hopper's copy engine."""
 
 from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from ...dtypes import ITEMSIZE
-from ...problem import Matrix
+from ...layout import round_up
+from ...problem import Matrix, Problem
+from ..common.digits import GRAIN
 from ..common.kernel import Kernel
 from ..common.plan import Launch
 from .configs import Wgmma
+from .digits import DigitWgmma
 from .driver import checked, cu
 
 
@@ -20,11 +23,16 @@ class Boxes(NamedTuple):
     #: In bytes, for each axis but the first.
     strides: tuple[int, ...]
     box: tuple[int, ...]
+    #: The bytes from the operand's address to the map's.
+    skip: int = 0
 
 
 def of_launch(launch: Launch, kernel: Kernel) -> dict[str, Boxes]:
     """By role, in the order of the kernel's parameters."""
     config, problem, access = kernel.config, launch.problem, dict(kernel.operands)
+    if isinstance(config, DigitWgmma):
+        a, b = problem.a, problem.b.transposed()
+        return {"a": _planes(a, problem.m, problem), "b": _planes(b, problem.n, problem)}
     if not isinstance(config, Wgmma):
         return {}
     found = {}
@@ -51,6 +59,14 @@ def of_launch(launch: Launch, kernel: Kernel) -> dict[str, Boxes]:
     return found
 
 
+def _planes(x: Matrix, lines: int, problem: Problem) -> Boxes:
+    """For an operand in digits, whose strides count words: 128 values of k, 64 lines, 3 planes."""
+    plane = round_up(problem.k, GRAIN)
+    axes = [(lines, x.row), (3, plane // 4)]
+    words = _boxes(x._replace(dtype="float32"), plane, axes, problem.batch, 64)
+    return words._replace(itemsize=1, box=(128, 64, 3, 1, 1), skip=GRAIN)
+
+
 def _boxes(
     x: Matrix, length: int, axes: list[tuple[int, int]], batch: tuple[int, ...], rows: int
 ) -> Boxes:
@@ -68,9 +84,7 @@ def encoder(boxes: Boxes) -> Callable[[int], Any]:
     types = cu.CUtensorMapDataType
     start = partial(
         cu.cuTensorMapEncodeTiled,
-        types.CU_TENSOR_MAP_DATA_TYPE_UINT16
-        if boxes.itemsize == 2
-        else types.CU_TENSOR_MAP_DATA_TYPE_UINT32,
+        getattr(types, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * boxes.itemsize}"),
         len(boxes.sizes),
     )
     rest = (
@@ -83,4 +97,4 @@ def encoder(boxes: Boxes) -> Callable[[int], Any]:
         cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
         cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
     )
-    return lru_cache(256)(lambda address: checked(start(address, *rest)))
+    return lru_cache(256)(lambda address: checked(start(address + boxes.skip, *rest)))

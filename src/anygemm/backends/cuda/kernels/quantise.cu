@@ -1,62 +1,108 @@
-// Quantising for `fixed`, in three passes: clear the peaks, scan for them, write the digits.
-// This is the pass "{{ config.stage }}".
+{% set stage, along_k = config.stage, config.along_k %}
+// Quantising for `fixed`. The passes are: clear the peaks, scan for them, write the digits. Where
+// one team of threads can take whole lines, "all" does without the first and joins the others.
+// This is "{{ stage }}".
 //
-// The {{ "rows" if config.along_k else "columns" }} of c are the lines, and `part` is their length. A thread takes 16 values of k
-// of {{ "one line" if config.along_k else "four lines" }}.
+// The {{ "rows" if along_k else "columns" }} of c are the lines, and `part` is their length. A team is {{ config.lanes }} threads. Each takes
+// 16 values of k at a time, of {{ "the team's line" if along_k else "four of the team's 32 lines" }}, and stores 16 bytes to each plane.
 {% include "parts/prelude.cuh" %}
 
 {% include "parts/arithmetic.cuh" %}
 
 {% include "parts/digits.cuh" %}
 
-constexpr bool ALONG_K = {{ config.along_k | lower }};
-constexpr int LINES = ALONG_K ? 1 : 4;
+constexpr bool ALONG_K = {{ along_k | lower }}, WHOLE = {{ (stage == "all") | lower }};
+constexpr int LANES = {{ config.lanes }}, LINES = ALONG_K ? 1 : 4;
+// The threads of a team that share a line are DEPTH, and lie APART from each other.
+constexpr int APART = ALONG_K ? 1 : 8, DEPTH = LANES / APART;
+{% if stage != "clear" %}
 
-// A value as three balanced digits in the low bytes. A line with Inf or NaN gets nonsense.
-INLINE u32 digits_of(float x, int shift) {
-    // The scale may be beyond a float, so it comes in halves. What underflows would round to 0.
-    const auto power = [](int exponent) { return __uint_as_float(127 + exponent << 23); };
-    const int whole = __float2int_rn(multiply(multiply(x, power(shift / 2)), power(shift - shift / 2)));
-    // Adding 128 to each digit makes them plain bytes, and the xor takes it off again.
-    return u32(whole) + 0x808080 ^ 0x808080;
+// Zeros past the end of K.
+INLINE void fetch(float (&x)[LINES][16], const Parameters& p, const Task& task, i64 line, i64 k) {
+    const auto load = [&](bool all_exist) {
+        UNROLL for (int at = 0; at < 16; at += 4 / LINES) {
+            Quad four = {};
+            if (all_exist || k + at < p.part) {
+                four = ALONG_K ? task.c.load_padded(task.c.at(line, k + at), all_exist ? 4 : before(p.part, k + at))
+                               : task.c.load(task.c.at(k + at, line), before(p.n, line));
+            }
+            UNROLL for (int j = 0; j < 4; ++j) (ALONG_K ? x[0][(at + j) % 16] : x[j % LINES][at]) = four[j];
+        }
+    };
+    // With no branch between them, the loads are all in flight at once.
+    k + 16 <= p.part ? load(true) : load(false);
 }
 
-KERNEL(1) quantise(const __grid_constant__ Parameters p) {
-    if (thread_index() >= p.tiles) return;
-    const Task task = locate(p, thread_index());
-    const i64 first = ALONG_K ? task.row : task.col, k = ALONG_K ? task.col : task.row;
-    const int count = before(ALONG_K ? p.m : p.n, first, LINES);
-
-    float x[LINES][16] = {};
-{% if config.stage != "clear" %}
-    UNROLL for (int at = 0; at < 16; at += ALONG_K ? 4 : 1) {
-        if (k + at >= p.part) break;
-        const Quad values = ALONG_K ? task.c.load_padded(task.c.at(first, k + at), before(p.part, k + at))
-                                    : task.c.load(task.c.at(k + at, first), count);
-        UNROLL for (int j = 0; j < 4; ++j) x[ALONG_K ? 0 : j][ALONG_K ? at + j : at] = values[j];
+// A shift can be beyond a float32, so it is applied in two halves. Both are exact, unless the value
+// is so small that it rounds to zero anyway. A line with Inf or NaN gets nonsense.
+INLINE void write_digits(char* to, i64 plane, const float (&x)[16], u32 peak) {
+    const int shift = shift_of(peak);
+    const float first = __int_as_float((127 + shift / 2) << 23), second = __int_as_float((127 + shift - shift / 2) << 23);
+    Run<u32, 4> words[3];
+    UNROLL for (int word = 0; word < 4; ++word) {
+        // Adding 128 to each digit makes them plain bytes, and the xor takes it off again.
+        u32 d[4];
+        UNROLL for (int j = 0; j < 4; ++j) {
+            d[j] = __float2int_rn(multiply(multiply(x[4 * word + j], first), second)) + 0x808080u;
+        }
+        const u32 left = __byte_perm(d[0], d[1], 0x5140), right = __byte_perm(d[2], d[3], 0x5140);
+        const u32 tops = __byte_perm(__byte_perm(d[0], d[1], 0x62), __byte_perm(d[2], d[3], 0x62), 0x5410);
+        words[0][word] = __byte_perm(left, right, 0x5410) ^ 0x80808080;
+        words[1][word] = __byte_perm(left, right, 0x7632) ^ 0x80808080;
+        words[2][word] = tops ^ 0x80808080;
     }
+    UNROLL for (int digit = 0; digit < 3; ++digit) *reinterpret_cast<Run<u32, 4>*>(to + digit * plane) = words[digit];
+}
+
+INLINE u32 team_peak(u32 peak) {
+    UNROLL for (int apart = APART; apart < LANES && apart < 32; apart *= 2) peak = max(peak, __shfl_xor_sync(~0u, peak, apart));
+    if constexpr (LANES > 32) {
+        __shared__ u32 peaks[THREADS / 32];
+        if (threadIdx.x % 32 == 0) peaks[threadIdx.x / 32] = peak;
+        __syncthreads();
+        UNROLL for (int warp = 0; warp < LANES / 32; ++warp) peak = max(peak, peaks[warp]);
+    }
+    return peak;
+}
 {% endif %}
 
-    UNROLL for (int i = 0; i < LINES; ++i) {
-        if (i >= count) break;
-        u32* const line = line_of(task.out, first + i);
-{% if config.stage == "clear" %}
-        *line = 0;
-{% elif config.stage == "scan" %}
-        u32 peak = 0;
-        UNROLL for (int at = 0; at < 16; ++at) peak = max(peak, __float_as_uint(x[i][at]) & 0x7fffffff);
-        // Most threads have nothing to add, and a load is much cheaper than a contested update.
-        if (peak > *static_cast<volatile u32*>(line)) atomicMax(line, peak);
+KERNEL(2) quantise(const __grid_constant__ Parameters p) {
+    // Spare threads repeat the last tile with no lines, since all must join the shuffles.
+    const i64 index = thread_index() / LANES;
+    const Task task = locate(p, min(index, p.tiles - 1));
+    const int lane = threadIdx.x % LANES;
+    const i64 line = ALONG_K ? task.row : task.col + lane % APART * 4;
+    const int count = index < p.tiles ? before(ALONG_K ? p.m : p.n, line, LINES) : 0;
+    const auto header = [&](int j) { return reinterpret_cast<u32*>(task.out.first + (line + j) * p.out.row); };
+{% if stage == "clear" %}
+    UNROLL for (int j = 0; j < LINES; ++j) if (j < count && lane < APART) *header(j) = 0;
 {% else %}
-        const int shift = shift_of(*line);
-        Run<u32, 4> planes[3] = {};
-        UNROLL for (int at = 0; at < 16; ++at) {
-            const u32 digits = digits_of(x[i][at], shift);
-            UNROLL for (int d = 0; d < 3; ++d) planes[d][at / 4] |= (digits >> 8 * d & 255) << at % 4 * 8;
+    const i64 plane = plane_bytes(p.part), start = (ALONG_K ? task.col : task.row) + lane / APART * 16;
+    const i64 end = count <= 0 ? 0 : WHOLE ? plane : min(plane, start + 1);
+    float x[LINES][16];
+    u32 peaks[LINES] = {};
+  {% if stage == "write" %}
+    UNROLL for (int j = 0; j < LINES; ++j) if (j < count) peaks[j] = *header(j);
+  {% else %}
+    for (i64 k = start; k < end; k += 16 * DEPTH) {
+        fetch(x, p, task, line, k);
+        UNROLL for (int at = 0; at < 16 * LINES; ++at) {
+            peaks[at / 16] = max(peaks[at / 16], __float_as_uint(x[at / 16][at % 16]) & 0x7fffffff);
         }
-        UNROLL for (int d = 0; d < 3; ++d) {
-            *reinterpret_cast<Run<u32, 4>*>(line + HEADER + d * plane_words(p.part) + k / 4) = planes[d];
-        }
-{% endif %}
     }
+    UNROLL for (int j = 0; j < LINES; ++j) {
+        peaks[j] = team_peak(peaks[j]);
+        if (j < count && lane < APART) {{ "*header(j) = peaks[j]" if stage == "all" else "atomicMax(header(j), peaks[j])" }};
+    }
+  {% endif %}
+  {% if stage != "scan" %}
+    for (i64 k = start; k < end; k += 16 * DEPTH) {
+        // A short line is still in the registers, and a longer one in the cache.
+        if (!WHOLE || plane > 16 * DEPTH) fetch(x, p, task, line, k);
+        UNROLL for (int j = 0; j < LINES; ++j) {
+            if (j < count) write_digits(reinterpret_cast<char*>(header(j)) + HEADER + k, plane, x[j], peaks[j]);
+        }
+    }
+  {% endif %}
+{% endif %}
 }

@@ -23,6 +23,14 @@ struct alignas(64) TensorMap {
         }
     }
 
+    // The same for an operand in digits, whose box has all three planes.
+    INLINE void load_planes(u32 to, Barrier& landed, int k, int line, int inner, int outer) const {
+        asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                     " [%0], [%1, { %3, %4, %5, %6, %7 }], [%2];"
+                     :: "r"(to), "l"(this), "r"(landed.address()), "r"(k), "r"(line), "r"(0), "r"(inner), "r"(outer)
+                     : "memory");
+    }
+
     INLINE void store(const void* from, int x, int y, int split, int inner, int outer) const {
         asm volatile("cp.async.bulk.tensor.5d.global.shared::cta.bulk_group [%0, { %2, %3, %4, %5, %6 }], [%1];\n"
                      "cp.async.bulk.commit_group;"

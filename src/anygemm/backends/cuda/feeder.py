@@ -1,0 +1,59 @@
+"""Brings a run of blocks from the host, each while the kernels are still reading the last."""
+
+from collections import deque
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ... import host
+from ...backend import Tensor
+from ..common.pool import Buffer
+from .driver import checked, cu
+from .streams import Timeline, new_event
+from .transfers import Transfers
+
+if TYPE_CHECKING:
+    from .device import Cuda
+
+
+@dataclass
+class _Turn:
+    buffer: Buffer | None
+    #: Passed when the kernels have finished with the buffer.
+    read: Any
+
+
+class Feeder:
+    """Two buffers take turns. A side stream fills one, once the kernels have finished with it."""
+
+    def __init__(self, gpu: "Cuda", timeline: Timeline, transfers: Transfers) -> None:
+        self._gpu, self._timeline, self._transfers = gpu, timeline, transfers
+        self._turns: deque[_Turn] = deque()
+        self._turns.extend(_Turn(None, new_event()) for _ in range(2))
+
+    def __call__(self, array: np.ndarray) -> Tensor:
+        layout = host.flatten(array)[1]
+        target = self._gpu.arrival(layout)
+        with self._gpu.lock:
+            main, side = self._timeline.stream(), self._transfers.side_stream
+            self._turns.rotate()
+            last, turn = self._turns
+            checked(cu.cuEventRecord(last.read, main))
+            if turn.buffer is None or turn.buffer.raw.size < target.footprint():
+                turn.buffer = None
+                turn.buffer = self._gpu.empty(target).buffer
+                checked(cu.cuEventRecord(turn.read, main))
+            checked(cu.cuStreamWaitEvent(side, turn.read, 0))
+            try:
+                if array.size:
+                    ordered = host.distinct(array).transpose(layout.memory_order())
+                    self._transfers.write(turn.buffer.raw.address, ordered, side)
+            finally:
+                checked(cu.cuEventRecord(turn.read, side))
+                checked(cu.cuStreamWaitEvent(main, turn.read, 0))
+        return Tensor(self._gpu, turn.buffer, target)
+
+    def __del__(self) -> None:
+        for turn in self._turns:
+            cu.cuEventDestroy(turn.read)
