@@ -192,8 +192,8 @@ def gemv(
     return convert(y, out_dtype)
 
 
-def random(shape: int | Sequence[int], seed: int) -> Floats:
-    """The seeded float32 array, in [-1, 1), that every device makes alike."""
+def random(shape: int | Sequence[int], seed: int, first: int = 0) -> Floats:
+    """The seeded float32 array, in [-1, 1), that every device makes alike, from element `first`."""
     if not 0 <= seed < 2**32:
         raise ValueError(f"seed must be from 0 to 2**32 - 1, not {seed}")
     seed = int(seed)
@@ -201,7 +201,7 @@ def random(shape: int | Sequence[int], seed: int) -> Floats:
     flat = out.reshape(-1)
     for start in range(0, flat.size, _CHUNK):
         part = flat[start : start + _CHUNK]
-        h = np.arange(part.size, dtype=np.uint32) + (seed * 0x9E3779B9 + start) % 2**32
+        h = np.arange(part.size, dtype=np.uint32) + (seed * 0x9E3779B9 + first + start) % 2**32
         h *= 0x85EBCA6B
         h ^= seed
         h ^= h >> 16

@@ -26,7 +26,11 @@ def draw(report: Report, path: str | Path) -> None:
         xs, ys = zip(*marks, strict=True)
         axes.scatter(xs, ys, 22, _AMBER, marker="D", zorder=3, label="b packed beforehand")
     axes.axvline(1, color=_INK, linewidth=0.8, linestyle="--")
-    axes.set_xlim(0, 1.05 * max(1, *ratios, *(x for x, _ in marks)))
+    # One bar far beyond the rest runs off the edge. Its figure stands beside it.
+    *others, longest = sorted(
+        [1, *(max(row["ratio"] or 0, row["packed_ratio"] or 0) for row in rows)]
+    )
+    axes.set_xlim(0, 1.05 * min(longest, 1.25 * max(others)) if len(rows) > 8 else 1.05 * longest)
     axes.set_ylim(len(rows) - 0.4, -0.6)
     names = [(row["name"], sizes(row)) for row in rows]
     axes.set_yticks(places, [name if name == size else f"{name}  ({size})" for name, size in names])

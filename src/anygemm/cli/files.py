@@ -73,17 +73,12 @@ def _map_tensor(path: str, tensor: str | None) -> np.ndarray:
 
 
 def _random(shape: tuple[int, ...], seed: int) -> np.ndarray:
-    """`reference.random`, which can only fill memory from the start, a window at a time."""
+    """A large one goes to a temporary file, a window at a time."""
     if 4 * math.prod(shape) <= _IN_MEMORY or seed >= 2**32:
         return reference.random(shape, seed)
-    array, start = scratch(Layout.dense("float32", shape)), seed * 0x9E3779B9
+    array, start = scratch(Layout.dense("float32", shape)), 0
     for window in mapped.windows(array):
-        h: np.ndarray = np.arange(window.size, dtype=np.uint32) + start % 2**32
-        h = h * 0x85EBCA6B ^ seed
-        h = (h ^ h >> 16) * 0x7FEB352D
-        h = (h ^ h >> 15) * 0x846CA68B
-        window[:] = ((h ^ h >> 16) >> 8).view(np.int32) - 2**23
-        window *= 2.0**-23
+        window[:] = reference.random(window.size, seed, start)
         start += window.size
     return array
 
