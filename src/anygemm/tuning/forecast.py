@@ -41,7 +41,7 @@ class Forecast:
         self._seen[self._choices.index(choice._replace(splits=1))] = seconds
 
     def take(self, count: int) -> list[Choice]:
-        """The most promising of those not yet taken. None are left once none could win."""
+        """The most promising of those not yet taken."""
         seeds = [at for at in self._seeds if at in self._waiting]
         taken = list(dict.fromkeys(seeds + self._ranked()))[:count]
         self._waiting = [at for at in self._waiting if at not in taken]
@@ -60,7 +60,7 @@ class Forecast:
         mean = logs.mean() + (logs - logs.mean()) @ weights
         doubt = np.sqrt(_FAMILY**2 + _SMOOTH**2 + _WHIM**2 - (weights * across).sum(axis=0))
         order = np.argsort(mean - 1.5 * doubt, kind="stable")
-        return [self._waiting[at] for at in order if mean[at] < 4 * doubt[at]]
+        return [self._waiting[at] for at in order]
 
 
 def _coordinates(choice: Choice) -> list[float]:

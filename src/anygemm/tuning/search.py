@@ -25,7 +25,7 @@ class Search:
         self._trial, self._keep = trial, keep
         gpu, problem = trial.gpu, trial.problem
         self._steady = gpu.accelerated
-        #: After one timing, a candidate this many times slower than the best is dropped.
+        #: After its first timing, a candidate this many times slower than the best is dropped.
         self._hopeless = 1.2 if self._steady else 3.0
         self._candidates = shortlist(gpu, problem)
         self._forecast = Forecast(self._candidates)
@@ -82,7 +82,9 @@ class Search:
                 if self._pace > LONG and (part := trial.preview(split)) > 2 * self._pace:
                     return 8 * part * self._scores[self.best] / self._pace
                 trial.check(split)
-                timed[split] = trial.time(split, 1)[0]
+                timed[split] = min(
+                    trial.time(split, 2 if self._steady and self._pace < LONG else 1)
+                )
                 if timed[split] > 1.1 * min(timed.values()) or spare() <= 0:
                     break
         except Rejected as reason:

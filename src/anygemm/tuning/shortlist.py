@@ -1,7 +1,9 @@
 """Which of the legal configs are worth a compile for one Problem. It runs nothing."""
 
+import math
+
 from ..backends.common import chooser, space
-from ..backends.common.configs import Axpy, Config, Dots, Row, Tiled
+from ..backends.common.configs import Axpy, Config, Dots, Row, Tiled, Tiny
 from ..backends.common.gpu import Gpu
 from ..backends.common.kernel import kernel_for
 from ..backends.common.planner import Choice
@@ -10,6 +12,8 @@ from ..problem import Problem
 
 #: About as many threads as the largest GPU holds at once.
 _MOST_THREADS = 1 << 18
+#: More would spill from the registers of a GPU's thread.
+_MOST_SUMS = 128
 
 
 def shortlist(gpu: Gpu, problem: Problem) -> list[Choice]:
@@ -18,12 +22,20 @@ def shortlist(gpu: Gpu, problem: Problem) -> list[Choice]:
     views = {False: problem, True: problem.transposed()}
     legal = chooser.suitable(space.configs(gpu.space), problem, gpu.limits)
     sensible = [it for it in legal if _is_sensible(it.config, views[it.transposed])]
+    if gpu.accelerated:
+        sensible = [
+            it for it in sensible if math.prod(it.config.tile) <= _MOST_SUMS * it.config.threads
+        ]
     return list(dict.fromkeys(known + sensible))
 
 
 def _is_sensible(config: Config, problem: Problem) -> bool:
     rows, cols = config.tile
-    if rows >= 2 * max(problem.m, 8 if isinstance(config, Tiled) else 1):
+    # Some families have no tile of few rows.
+    fewest = (
+        8 if isinstance(config, Tiled) else 1 if config.few_rows or isinstance(config, Tiny) else 64
+    )
+    if rows >= 2 * max(problem.m, fewest):
         return False
     if cols >= 2 * round_up(problem.n, 32) or config.step >= 2 * round_up(problem.k, 32):
         return False

@@ -162,7 +162,8 @@ class _Truth:
             stored = ml_dtypes.finfo(a.dtype)  # type: ignore[no-untyped-call]
             x, y = a.astype(np.float64), b.astype(np.float64)
             self._want = x @ y
-            self._bound = (x.shape[-1] + 2) * 2.0**-23 * (np.abs(x) @ np.abs(y))
+            summed = min(float(stored.eps), 2.0**-23)
+            self._bound = (x.shape[-1] + 2) * summed * (np.abs(x) @ np.abs(y))
             self._bound += float(stored.eps) * np.abs(self._want) + float(stored.smallest_subnormal)
         elif gemv:
             self._bits = reference.gemv(a, b[:, 0], out_dtype=a.dtype, mode=mode).tobytes()
