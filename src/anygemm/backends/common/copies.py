@@ -25,14 +25,15 @@ def plan_random(size: int, seed: int, first: int = 0) -> Plan:
 def realign(source: Layout, names: tuple[str, str]) -> tuple[Plan, Matrix]:
     """A copy of a stack of matrices in a temporary, and how it lies there.
 
-    It runs the same way as the source, in dense lines that start on multiples of 64 bytes.
+    It runs the same way as the source, in dense lines that start on multiples of 16 bytes,
+    and long ones on lines of the cache.
     """
     *entries, rows, cols = source.shape
     c = matrix_of(source)
     if flipped := not by_rows(c, rows, cols):
         c, rows, cols = c.transposed(), cols, rows
     batch = tuple(n if stride else 1 for n, stride in zip(entries, c.batch, strict=True))
-    pitch = round_up(cols, 64 // ITEMSIZE[source.dtype])
+    pitch = round_up(cols, (128 if cols >= 64 else 16) // ITEMSIZE[source.dtype])
     target = Layout.dense(source.dtype, (*batch, rows, pitch))
     out = matrix_of(target.broadcast(target.shape))._replace(row=pitch)
     copy = Problem(batch, rows, 0, cols, c, c, out._replace(form="padded"), c)

@@ -41,6 +41,8 @@ class Gpu(Backend):
 
     dtypes: tuple[str, ...] = ("float16", "bfloat16", "float32")
     exact_arithmetic: Arithmetic
+    #: The families that it has templates for, and the values of their knobs.
+    knobs: Space = SPACE
 
     def __init__(self, profile: Profile, limits: Limits) -> None:
         self.profile = profile
@@ -165,7 +167,7 @@ class Gpu(Backend):
     def space(self) -> Space:
         """What tuning may choose from. A family that the profile has is one that has a kernel."""
         families = {type(config) for costs in self.profile.costs.values() for config in costs}
-        return {family: knobs for family, knobs in SPACE.items() if family in families}
+        return {family: knobs for family, knobs in self.knobs.items() if family in families}
 
     @cached_property
     def tuned(self) -> Tuned:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ...dtypes import ITEMSIZE
+from ...layout import ceil_div
 from ...problem import Matrix, Problem
 from ..common import digits
 from ..common.configs import Axpy, Config, Dots, Lanes, Limits, Row, Tiled, Tiny
@@ -127,9 +128,19 @@ class Wgmma(TensorCores):
         return self.bm * self.bn <= 128 * 128 * self.consumers and super().fits(limits)
 
     def suits(self, problem: Problem) -> bool:
-        # A block whose tile lies below the matrix works for nothing, which the estimate misses.
-        down = -(-problem.m // self.bm)
-        return super().suits(problem) and (down % self.cluster == 0 or down > 16)
+        # The estimate misses two things. A block whose tile lies below the matrix works for
+        # nothing. And rows that straddle lines of the cache make it the limit, which sharing eases.
+        down = ceil_div(problem.m, self.bm)
+        if self.cluster > 1:
+            return super().suits(problem) and (down % self.cluster == 0 or down > 8)
+        copied = self.misplaced(problem)
+        pitches = (
+            max(x.row, x.col) for role, x in problem.matrices() if role in {"a", "b"} - {*copied}
+        )
+        needs_sharing = (
+            problem.m >= 1024 and problem.n >= 512 and any(pitch % 32 for pitch in pitches)
+        )
+        return super().suits(problem) and not (needs_sharing and problem.k > 128)
 
 
 def has_aligned_rows(matrix: Matrix, rows: int) -> bool:
@@ -144,12 +155,13 @@ SPACE: Space = {
         **COMMON[Tiled],
         "bk": (8, 16, 32),
         "scatter": (True, False),
+        # The template has no use for this knob.
         "branch": (True,),
         "stages": (2, 3, 4),
     },
     Tiny: COMMON[Tiny],
-    # Shuffles need whole warps.
     Dots: {**COMMON[Dots], "unroll": (1, 2, 4, 8)},
+    # Its shuffles need whole warps.
     Axpy: {**COMMON[Axpy], "width": (8, 16, 32, 64, 128), "depth": (4, 8, 16, 32, 64, 128)},
     Row: COMMON[Row],
     Lanes: COMMON[Lanes],

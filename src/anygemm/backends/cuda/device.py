@@ -17,7 +17,6 @@ from ..common.gpu import Gpu
 from ..common.kernel import Kernel
 from ..common.plan import Launch
 from ..common.pool import Buffer
-from ..common.space import Space
 from . import compiler, launches, profiles, source
 from .cards import driver_version
 from .configs import SPACE
@@ -38,6 +37,7 @@ class Cuda(Gpu):
     dtypes = ("float16", "bfloat16", "float32", "float64")
     accelerated = True
     exact_arithmetic = "rounded"
+    knobs = SPACE
 
     def __init__(self, card: Card, number: int, *, like: int | None = None) -> None:
         """With `like`, it runs the kernels of an older compute capability, through their PTX."""
@@ -75,11 +75,6 @@ class Cuda(Gpu):
     @cached_property
     def _transfers(self) -> Transfers:
         return Transfers()
-
-    @property
-    def space(self) -> Space:
-        families = {type(config) for costs in self.profile.costs.values() for config in costs}
-        return {family: knobs for family, knobs in SPACE.items() if family in families}
 
     @contextmanager
     def on_stream(self, handle: int) -> Iterator[None]:

@@ -81,7 +81,7 @@ def _boxes(
 
 def encoder(boxes: Boxes) -> Callable[[int], Any]:
     """From an address to the map. The pool hands out the same few addresses again and again."""
-    types = cu.CUtensorMapDataType
+    types, ahead = cu.CUtensorMapDataType, cu.CUtensorMapL2promotion
     start = partial(
         cu.cuTensorMapEncodeTiled,
         getattr(types, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * boxes.itemsize}"),
@@ -94,7 +94,10 @@ def encoder(boxes: Boxes) -> Callable[[int], Any]:
         [cu.cuuint32_t(1) for _ in boxes.box],
         cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
         cu.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
-        cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+        # Reading ahead pays only where a box's rows are whole lines of the cache.
+        ahead.CU_TENSOR_MAP_L2_PROMOTION_L2_128B
+        if boxes.strides[0] % 128
+        else ahead.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
         cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
     )
     return lru_cache(256)(lambda address: checked(start(address + boxes.skip, *rest)))
