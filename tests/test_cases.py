@@ -98,6 +98,8 @@ def test_float16_with_a_ragged_width(device):
 def _cold(device):
     """The same hardware with nothing opened or compiled."""
     backend = device._backend
+    if hasattr(backend, "card"):
+        return ag.Device(type(backend)(backend.card, 0))
     return ag.Device(WebGpu(backend.adapter, 0)) if isinstance(backend, WebGpu) else device
 
 

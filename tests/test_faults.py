@@ -122,6 +122,7 @@ def test_a_forked_child_can_use_the_cpu_and_is_told_of_spawn(native_gpu):
         import anygemm as ag
         warnings.simplefilter("ignore", DeprecationWarning)
         a = np.ones((300, 300), np.float32)
+        ag.devices()  # A GPU that the parent has not found is the child's to use.
         x = ag.asarray(a, device=sys.argv[1])
         (x @ x).numpy(), ag.matmul(a, a, mode="exact", device="cpu")
         if os.fork() == 0:
