@@ -120,7 +120,7 @@ def test_a_packed_weight_takes_three_bytes_an_element(native_gpu):
 
 
 def test_digits_that_outgrow_their_operand_are_made_in_pieces(native_gpu, monkeypatch):
-    monkeypatch.setattr(planner, "WORKSPACE", 1 << 16)
+    monkeypatch.setattr(planner, "WORKSPACE", 1 << 14)
     a, b = values((1601, 7), 1), values((7, 603), 2)
     assert "more launches" in ag.explain(a, b, mode="fixed", device=native_gpu)
     assert_same(ag.matmul(a, b, mode="fixed", device=native_gpu), oracle(a, b))

@@ -47,9 +47,11 @@ def test_traffic_stays_a_small_share_of_the_arithmetic(scale):
 
 def test_fixed_cuts_its_sums_last():
     problem = problem_of((4096, 1 << 16), (1 << 16, 4096), "fixed")
-    assert {step for _, step in partition.blocks(problem, lambda *x: elements(*x) <= 1 << 24)} == {
-        1 << 16
-    }
+    blocks = list(partition.blocks(problem, lambda *x: elements(*x) <= 1 << 28))
+    assert {step for _, step in blocks} == {1 << 16}
+    # But before its blocks get so small that the operands cross the bus again and again.
+    problem = problem_of((512, 1 << 20), (1 << 20, 512), "fixed")
+    assert len(list(partition.blocks(problem, lambda *x: elements(*x) <= 1 << 26))) == 1
 
 
 def test_what_cannot_fit_is_given_as_the_smallest_block():

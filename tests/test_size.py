@@ -1,5 +1,7 @@
 """Products past a binding or a memory limit. The limits are lowered, so the sizes can be small."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from bits import floats
@@ -7,8 +9,11 @@ from helpers import BF16, F16, F32, assert_close, assert_same, surrounded, value
 
 import anygemm as ag
 from anygemm import arguments, discovery, dispatch, memory, reference, streaming
+from anygemm.backends.common import planner
+from anygemm.backends.common.digits import Residues
 from anygemm.backends.webgpu.device import WebGpu
-from anygemm.problem import MODES
+from anygemm.layout import Layout
+from anygemm.problem import MODES, Numerics, describe
 
 BINDING = 1 << 16
 
@@ -197,3 +202,40 @@ def test_progress_counts_every_output_once(native, monkeypatch):
     assert len(reports) > 4
     assert reports == sorted(set(reports))
     assert reports[-1] == (600 * 530,) * 2
+
+
+@pytest.mark.parametrize(("m", "k", "n"), [(2, 1000, 32), (1, 30000, 1)])
+def test_digits_may_outgrow_a_binding_that_their_operand_fits(narrow, m, k, n):
+    a, b = values((m, k), 1, F16), values((k, n), 2, F16)
+    assert b.nbytes <= BINDING < 3 * b.size
+    result = ag.matmul(a, b, mode="fixed", out_dtype=F32, device=narrow)
+    check(result, a, b, "fixed")
+
+
+def test_large_16_bit_operands_are_not_quantised_again_and_again():
+    layout = Layout.dense("float16", (16384, 16384))
+    problem = describe(layout, layout, layout, None, None, Numerics("fixed"), False)
+    plan = planner.plan_product(problem, lambda _: planner.Choice(Residues(64, 64)), "integer")
+    assert sum(launch.kernel.config.multiplies for launch in plan.launches) <= 4
+    assert plan.workspace <= 2 * layout.nbytes + (256 << 20)
+
+
+def test_a_long_batch_axis_is_not_a_launch_for_each_entry(native_gpu):
+    a, b = values((500, 3, 1, 4, 4), 1), values((500, 1, 2, 4, 4), 2)
+    assert ag.explain(a, b, device=native_gpu).count("launch") == 2
+    assert_close(ag.matmul(a, b, device=native_gpu), a, b)
+
+
+def test_threads_take_turns_under_a_limit(native_gpu, monkeypatch):
+    a, b = values((8, 200, 200), 1), values((200, 200), 2)
+    native_gpu.empty_cache()
+    monkeypatch.setenv("ANYGEMM_MEMORY_LIMIT", str(native_gpu.memory_used() + 400_000))
+    alone = [ag.matmul(x, b, device=native_gpu) for x in a]
+    # A thread that another had robbed would free the pool and cut smaller.
+    monkeypatch.setattr(native_gpu._backend, "empty_cache", pytest.fail)
+    with ThreadPoolExecutor(8) as pool:
+        assert_same(
+            np.stack(list(pool.map(lambda x: ag.matmul(x, b, device=native_gpu), a))),
+            np.stack(alone),
+        )
+    assert_close(np.stack(alone), a, b)

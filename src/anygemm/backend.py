@@ -60,6 +60,8 @@ class Backend(ABC):
     largest_array: int
     #: Whether its memory is its own. If not, a limit on memory counts the operands in use too.
     holds_data = True
+    #: Held for the whole of a product that is short of memory, so that threads do not starve.
+    turn: AbstractContextManager[Any] = nullcontext()
     #: Its type and number in DLPack, if other libraries can share its memory.
     dlpack_device: tuple[int, int] | None = None
 
@@ -140,7 +142,10 @@ class Backend(ABC):
         raise CannotTake(f"{self.id} takes each sum whole")
 
     def workspace(self, part: Problem, k: int) -> int:
-        """The bytes of temporaries, for a product of length k that runs in parts like `part`."""
+        """The bytes of temporaries, for a product of length k that runs in parts like `part`.
+
+        It is `sys.maxsize` if one of them is larger than a kernel can reach.
+        """
         return 0
 
     @abstractmethod

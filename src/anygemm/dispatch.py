@@ -1,10 +1,11 @@
 """Takes a checked call to its device: moves the operands, runs, and delivers the result."""
 
+import sys
 from typing import Any
 
 import numpy as np
 
-from . import discovery
+from . import discovery, memory
 from .arguments import Call
 from .backend import Backend, Tensor
 from .device import Device
@@ -25,6 +26,13 @@ def product(
     With `progress`, the product runs in blocks, and reports the outputs that are done after each.
     """
     backend = _choose(call, device)
+    if memory.limit() is None:
+        return _product(call, out, backend, progress)
+    with backend.turn:
+        return _product(call, out, backend, progress)
+
+
+def _product(call: Call, out: Any, backend: Backend, progress: Progress | None) -> Any:
     result = None if progress else _whole(call, backend)
     if result is None:
         result = _target(call, None) or _destination(call, out, backend).empty(call.result)
@@ -47,6 +55,7 @@ def explain(call: Call, out: Any, device: str | Device | None) -> str:
     if 0 in call.result.shape:
         return "\n".join([*lines, f"the result is empty: {call.result.shape}"])
     moved = [role for role, x in call.inputs.items() if x.backend is not backend]
+    problem = target = None
     if _may_run_whole(call, backend):
         layouts = {
             role: backend.arrival(x.layout) if role in moved else x.layout
@@ -54,6 +63,7 @@ def explain(call: Call, out: Any, device: str | Device | None) -> str:
         }
         target = _target(call, backend)
         problem = _problem(call, layouts, target)
+    if problem and backend.workspace(problem, problem.k) < sys.maxsize:
         lines.append(f"product: {problem}")
     else:
         target = _target(call, None)

@@ -3,9 +3,9 @@
 from .layout import Layout
 
 
-def too_large(layout: Layout, reason: str) -> "OutOfMemoryError":
+def too_large(layout: Layout, reason: str, nbytes: int = 0) -> "OutOfMemoryError":
     return OutOfMemoryError(
-        f"a {layout.dtype} array of shape {layout.shape} takes {layout.footprint():,} bytes, "
+        f"a {layout.dtype} array of shape {layout.shape} takes {nbytes or layout.footprint():,} bytes, "
         f"but {reason}"
     )
 

@@ -43,14 +43,17 @@ def _k_is_next(problem: Problem, step: int) -> bool:
     side = max(problem.m, problem.n)
     if problem.batch:
         return False
-    # In `fixed` they take a pass over the operands for the shifts, and 64-bit sums for each part.
-    return side <= _GRAINS[-1] if problem.numerics.mode == "fixed" else 8 * step > max(side, 2048)
+    if problem.numerics.mode != "fixed":
+        return 8 * step > max(side, 2048)
+    # In `fixed` they take a second pass over the operands, and each part keeps its own sums.
+    sums = problem.m * problem.n * ceil_div(2 * problem.k, step)
+    return side <= 512 and step * (problem.m + problem.n) > sums
 
 
 def _halve(problem: Problem) -> tuple[Problem, Problem] | None:
     if problem.batch:
         size, cut = problem.batch[0], problem.entries
-    elif problem.n > max(problem.m, _GRAINS[-1]):
+    elif problem.n > max(problem.m, 1 if problem.numerics.mode == "fixed" else _GRAINS[-1]):
         size, cut = problem.n, problem.columns
     elif problem.m > 1:
         size, cut = problem.m, problem.rows

@@ -124,6 +124,14 @@ class Problem(NamedTuple):
 
         return self.map(narrow)._replace(batch=(stop - start, *self.batch[1:])[keep:])
 
+    def short_axes_first(self) -> "Problem":
+        """Kernels take the last two batch axes, and each entry of the others is a launch."""
+        if len(self.batch) <= 2:
+            return self
+        order = sorted(range(len(self.batch)), key=self.batch.__getitem__)
+        moved = self.map(lambda _, x: x._replace(batch=tuple(x.batch[axis] for axis in order)))
+        return moved._replace(batch=tuple(sorted(self.batch)))
+
     def __str__(self) -> str:
         batch = "".join(f"{size} x " for size in self.batch)
         terms = [role for role in ("c", "bias") if getattr(self, role)]

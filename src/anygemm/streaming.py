@@ -57,7 +57,8 @@ class Stream:
         return partition.blocks(problem, fits, self._backend.cuts_k(problem))
 
     def run(self) -> None:
-        self._run(self.problem, self.budget())
+        with self._backend.turn:
+            self._run(self.problem, self.budget())
 
     def placed(self, block: Problem, step: int) -> Problem:
         """A block's first part as the kernels will see it."""

@@ -11,7 +11,9 @@ from .plan import BATCH_AXES, Launch, Plan
 
 
 def plan_copy(problem: Problem) -> Plan:
-    parts = pieces(_as_bits(problem), lambda piece: len(piece.batch) <= BATCH_AXES)
+    parts = pieces(
+        _as_bits(problem).short_axes_first(), lambda piece: len(piece.batch) <= BATCH_AXES
+    )
     return Plan(tuple(Launch.of(Copy(), part, {"out": "out", "c": "c"}) for part in parts))
 
 

@@ -32,7 +32,8 @@ def refuse_in_children(gpu: Any) -> None:
 def _after_fork() -> None:
     for gpu in _gpus:
         # Not being accelerated also keeps it out of the automatic choice.
-        gpu.lock, gpu.accelerated = _Refusal(gpu.id), False
+        gpu.lock = gpu.turn = _Refusal(gpu.id)
+        gpu.accelerated = False
 
 
 if hasattr(os, "register_at_fork"):

@@ -48,6 +48,7 @@ class Gpu(Backend):
         self.profile = profile
         self.limits = limits
         self.lock: AbstractContextManager[Any] = threading.RLock()
+        self.turn = threading.RLock()
         fork.refuse_in_children(self)
         self._forced: Choice | None = None
         self._product = lru_cache(4096)(lambda problem: self._build(self.proven_plan(problem)))
@@ -79,7 +80,7 @@ class Gpu(Backend):
             with self.lock:
                 return Tensor(self, self.allocate(nbytes), layout)
         except OutOfMemoryError as error:
-            raise too_large(layout, str(error)) from None
+            raise too_large(layout, str(error), nbytes) from None
 
     def arrival(self, layout: Layout) -> Layout:
         return layout.compact()
@@ -157,7 +158,9 @@ class Gpu(Backend):
             )
 
         most = self.longest_launch(problem)
-        return planner.plan_product(problem, choose, self.exact_arithmetic, most)
+        return planner.plan_product(
+            problem, choose, self.exact_arithmetic, most, self.largest_array
+        )
 
     @property
     def table_key(self) -> Adapter:
@@ -261,6 +264,11 @@ class Gpu(Backend):
         return self._forced
 
     def _build(self, plan: Plan) -> Program:
+        for name, size in plan.temporaries:
+            if size > self.largest_array:
+                raise OutOfMemoryError(
+                    f"the {name} take {size:,} bytes, more than one buffer holds"
+                )
         return Program(tuple(map(self.prepare, plan.launches)), plan.temporaries)
 
     def _execute(self, program: Program, buffers: Mapping[str, Any]) -> None:

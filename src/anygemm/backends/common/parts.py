@@ -31,7 +31,7 @@ def kept(problem: Problem, step: int) -> dict[str, int]:
         return dict.fromkeys(("carried 0", "carried 1"), planner.carrying(problem)[1])
     if problem.numerics.mode == "fixed":
         sizes = {role: digits.nbytes(x) for role, x in _digit_layouts(problem, step).items()}
-        slots = ceil_div(problem.k, min(step, digits.LONGEST_PART)) + ceil_div(problem.k, step)
+        slots = ceil_div(problem.k, step) * ceil_div(step, digits.LONGEST_PART)
         return {f"digits of {role}": size for role, size in sizes.items()} | {
             "wide sums": digits.wide_sums(problem, slots).nbytes
         }

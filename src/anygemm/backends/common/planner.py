@@ -14,7 +14,7 @@ from .copies import panel_bytes, panel_layout, realign, repack
 from .kernel import Arithmetic
 from .plan import BATCH_AXES, Launch, Plan, tile_count
 
-#: No temporary is larger than this, and a Plan has at most three.
+#: No temporary but `fixed`'s digits is larger than this, and a Plan has at most three.
 WORKSPACE = 64 << 20
 #: llvmpipe silently ends a thread's loops after 65535 trips in all, so no thread comes near.
 MOST_TRIPS = 32768
@@ -34,6 +34,7 @@ def plan_product(
     choose: Callable[[Problem], Choice],
     exact: Arithmetic,
     most_flops: float = math.inf,
+    largest_buffer: float = math.inf,
 ) -> Plan:
     """`exact` is the arithmetic that gives that mode's bits on the device."""
 
@@ -56,15 +57,16 @@ def plan_product(
             return True
         if len(piece.batch) > BATCH_AXES or piece.flops > most_flops:
             return False
-        # Digits are made once for a whole operand, and may take as much room as it does.
-        room = {f"digits of {role}": piece.layout(role).compact().footprint() for role in "ab"}
-        largest = max(room.values())
-        return all(
-            size <= max(WORKSPACE, largest if name in room else 0)
-            for name, size in plan(piece).temporaries
-        )
+        sizes = dict(plan(piece).temporaries)
+        lines = [sizes.pop(f"digits of {role}", 0) for role in "ab"]
+        small = all(size <= WORKSPACE for size in sizes.values())
+        return small and sum(lines) <= digit_room and max(lines) <= largest_buffer
 
-    return Plan.join(map(plan, pieces(problem, fits)))
+    # Each piece quantises its operands anew, so digits get as much room as the operands take.
+    digit_room = 2 * WORKSPACE
+    if problem.numerics.mode == "fixed":
+        digit_room += sum(problem.layout(role).compact().footprint() for role in "ab")
+    return Plan.join(map(plan, pieces(problem.short_axes_first(), fits)))
 
 
 def is_chained(problem: Problem) -> bool:

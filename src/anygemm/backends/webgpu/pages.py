@@ -42,15 +42,24 @@ def reach(tensor: Tensor) -> Tensor | None:
     return Tensor(tensor.backend, tensor.buffer.buffers[page], inside)
 
 
+def _cut(tensor: Tensor) -> tuple[int, int]:
+    """The slowest axis, and the index there that holds the middle one of the pages' borders."""
+    layout = tensor.layout
+    axis = next(axis for axis in layout.memory_order() if layout.shape[axis] > 1)
+    length, (low, high) = tensor.buffer.size // ITEMSIZE[layout.dtype], layout.span()
+    border = (low // length + (high - 1) // length + 1) // 2 * length
+    size, stride = layout.shape[axis], layout.strides[axis]
+    index = min(max((border - low) // abs(stride), 1), size - 1)
+    return axis, index if stride > 0 else size - index
+
+
 def pairs(source: Tensor, target: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
     """Cut a copy into copies from one buffer to one buffer."""
     near, far = reach(source), reach(target)
     if near and far:
         yield near, far
         return
-    layout = (target if near else source).layout
-    axis = next(axis for axis in layout.memory_order() if layout.shape[axis] > 1)
-    middle = layout.shape[axis] // 2
+    axis, middle = _cut(target if near else source)
     for half in slice(middle), slice(middle, None):
         key = (*[slice(None)] * axis, half)
         yield from pairs(*(x.view(x.layout.select(key)) for x in (source, target)))
