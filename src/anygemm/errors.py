@@ -4,9 +4,9 @@ from .layout import Layout
 
 
 def too_large(layout: Layout, reason: str, nbytes: int = 0) -> "OutOfMemoryError":
+    size = nbytes or layout.footprint()
     return OutOfMemoryError(
-        f"a {layout.dtype} array of shape {layout.shape} takes {nbytes or layout.footprint():,} bytes, "
-        f"but {reason}"
+        f"a {layout.dtype} array of shape {layout.shape} takes {size:,} bytes, but {reason}"
     )
 
 
