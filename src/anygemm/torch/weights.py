@@ -1,0 +1,58 @@
+"""Products inside a block: which mode each takes, and the weights that are packed for them."""
+
+from typing import Any
+
+import torch
+
+from ..array import Packed
+from . import products
+
+
+class Weights:
+    """A weight is a Parameter or a view of one."""
+
+    def __init__(self, mode: str) -> None:
+        self.mode = mode
+        #: By the address of their memory. Holding them keeps the address from being reused.
+        self._parameters: dict[int, torch.Tensor] = {}
+        #: By that address, then by the view: the Parameter's version, and its snapshot.
+        self._packed: dict[int, dict[tuple[Any, ...], tuple[int, Packed, torch.Tensor]]] = {}
+
+    def notice(self, parameter: torch.Tensor) -> None:
+        """Views that are made below autograd do not know their base, so it is noted here."""
+        self._parameters[_memory(parameter)] = parameter
+
+    def forget(self, written: torch.Tensor) -> None:
+        """Nor do those views share their base's version."""
+        if self._packed:
+            self._packed.pop(_memory(written), None)
+
+    def multiply(
+        self, a: torch.Tensor, b: torch.Tensor, *, is_weight: bool = False, **epilogue: Any
+    ) -> torch.Tensor:
+        """Two activations multiply in `exact`, since `fixed` would let padding move a shift."""
+        owner = self._owner(b) if b.ndim == 2 else None
+        mode = self.mode if is_weight or owner is not None else "exact"
+        # A tensor that was made in inference mode has no version to watch.
+        packs = owner is not None and b.numel() and not owner.is_inference()
+        packed = self._pack(b, owner) if packs else None
+        return products.multiply(a, b, mode, packed=packed, **epilogue)
+
+    def _owner(self, b: torch.Tensor) -> torch.Tensor | None:
+        for x in (b, b._base):
+            if isinstance(x, torch.nn.Parameter):
+                return x
+        memory = _memory(b)
+        owner = self._parameters.get(memory)
+        return owner if owner is not None and _memory(owner) == memory else None
+
+    def _pack(self, b: torch.Tensor, owner: torch.Tensor) -> Packed:
+        views = self._packed.setdefault(_memory(b), {})
+        key = b.storage_offset(), b.shape, b.stride(), b.dtype
+        if key not in views or views[key][0] != owner._version:
+            views[key] = owner._version, products.pack(b, self.mode), b.detach()
+        return views[key][1]
+
+
+def _memory(x: torch.Tensor) -> int:
+    return int(x.untyped_storage().data_ptr())
