@@ -1,8 +1,10 @@
 """What needs NVRTC but no card: every kernel family compiles, and the cache on disk is sound."""
 
 import ctypes
+import math
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -13,6 +15,7 @@ from anygemm.backends.common import copies
 from anygemm.backends.common.configs import Direct, Lanes, Tiny
 from anygemm.backends.common.planner import MOST_TRIPS, Choice, plan_product
 from anygemm.backends.cuda import cards, profiles, source
+from anygemm.backends.cuda.configs import Wgmma
 from anygemm.layout import Layout
 from anygemm.problem import Numerics, describe, describe_copy
 
@@ -39,24 +42,32 @@ def kernels(config, mode="fast", dtype="float32", sizes=(64, 64, 64), splits=1, 
 
 
 def samples(capability):
-    """For the first config of each family in each mode: what differs between its kernels."""
+    """For the smallest config of each family in each mode, which compiles soonest: its variants."""
     copy = describe_copy(Layout.dense("float64", (9,)), Layout.dense("bfloat16", (9,)))
     found = [plan.launches[0].kernel for plan in (copies.plan_random(9, 1), copies.plan_copy(copy))]
     found += kernels(Direct(1), splits=2)
     for mode, costs in profiles.for_card(capability, 64, 1000).costs.items():
-        for config in {config.family: config for config in reversed(costs)}.values():
+        configs = sorted(costs, key=lambda config: math.prod(config.tile))
+        for config in {config.family: config for config in reversed(configs)}.values():
             activation = "gelu" if mode == "fast" else "relu6"
             found += kernels(config, mode, "bfloat16", activation=activation)
+            if isinstance(config, Wgmma):
+                found += kernels(replace(config, bm=128, stages=4, cluster=2), dtype="float16")
             if config.family in ("mma", "wgmma", "digit_dots"):
-                found += kernels(config, mode, "float16", (33, 2 * config.step + 1, 35), splits=2)
+                found += kernels(config, mode, "bfloat16", (33, 2 * config.step + 1, 35), splits=2)
+            if config.family in ("mma", "wgmma"):
                 found += kernels(config, mode, "float16", (33, 64, 35))
-            else:
+            elif mode != "fixed":
                 # So long a sum is carried from launch to launch in `exact`.
                 k = 32 * MOST_TRIPS + 4 if mode == "exact" else 64
                 n = 1 if config.family == "lanes" else 8
                 found += kernels(config, mode, sizes=(8, k, n))[-2:]
         if mode == "fast":
-            wide = (kernels(config, dtype="float64", activation="silu") for config in costs)
+            wide = (
+                kernels(config, dtype="float64", activation="silu")
+                for config in configs
+                if config.family == "tiled"
+            )
             found += next(filter(None, wide))
     return list(dict.fromkeys(found))
 
