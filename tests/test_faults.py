@@ -42,6 +42,13 @@ def test_a_slow_gpu_gets_many_short_submissions_and_the_same_bits(gpu, mode, mon
     assert len(submissions) > 15
 
 
+def test_the_timer_does_not_time_slices_that_a_program_would_not_run(fresh):
+    x, pace = ag.random((128, 128), 1, device=fresh), fresh._backend.pace
+    pace.allowance = 1e4
+    assert len(fresh._backend.measure(lambda: x @ x, 2)) == 2
+    assert pace.allowance > 1e4
+
+
 @pytest.mark.parametrize("rate", [2e10, 1e12, 5e13])
 def test_no_slice_comes_near_the_watchdog(rate, monkeypatch):
     """8192^3 on a simulated GPU with a simulated clock."""

@@ -78,6 +78,7 @@ def test_the_bits_survive_order_batch_layout_and_packing(native, exponents):
     packed = ag.pack(b, mode="fixed", device=native)
     assert_same(a @ packed, whole)
     assert_same(a[5] @ packed, whole[5])
+    assert_same(a @ ag.pack(b[:, 7:8], mode="fixed", device=native), whole[:, 7:8])
     assert_same((a.reshape(4, 6, 52)[:, :5] @ packed)[1], whole[6:11])
 
 

@@ -73,7 +73,7 @@ def is_legal(config: Config, transposed: bool, problem: Problem, limits: Limits)
     if transposed and is_chained(problem):
         return False
     if transposed and not (
-        config.few_rows and problem.n < problem.m and problem.b.form == "strided"
+        config.few_rows and problem.n < problem.m and problem.b.form != "b_panels"
     ):
         return False
     return config.takes(problem.transposed() if transposed else problem) and config.fits(limits)

@@ -1,7 +1,7 @@
 """Turns launches into dispatches on one open device: pipelines, bind groups and slices."""
 
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import wgpu
@@ -68,7 +68,7 @@ class Dispatcher:
             return
         launch, kernel = step.launch, step.launch.kernel
         may_skip = kernel.guard is not None and kernel.arithmetic == "integer"
-        finish = None if may_skip or self._queue.timing else lambda: self._queue.submit(0)
+        finish = partial(self._queue.submit, 0) if self._queue.may_wait and not may_skip else None
         for start, stop in self._pace.slices(launch.groups, step.work, _GROUPS_PER_AXIS, finish):
             tiles = min(stop * kernel.config.tiles_per_group, launch.tiles)
             work = step.work * (stop - start) // launch.groups

@@ -25,7 +25,9 @@ class Queue:
         self._encoder: Any = None
         self._pass: Any = None
         self._dispatches = self._work = 0
-        self.timing = False
+        self._timing = self._computing = False
+        #: Whether a launch may wait for the device, which would spoil a pass that is being timed.
+        self.may_wait = True
         self._tickets: deque[int] = deque()
         self._staging: list[Any] = []
 
@@ -38,9 +40,10 @@ class Queue:
     def dispatched(self, work: int, allowance: float) -> None:
         """`allowance` is the most work that this one had the right to bring."""
         self._dispatches += 1
+        self._computing = True
         self._work += work
         full = self._dispatches >= _BATCH_DISPATCHES or self._work >= min(_BATCH_WORK, allowance)
-        if full and not self.timing:
+        if full and not self._timing:
             # Ctrl-C cannot call back what is queued, so of long submissions there are only a few.
             self.submit(_IN_FLIGHT if 8 * self._work < allowance else 3)
 
@@ -58,7 +61,8 @@ class Queue:
         # A write overtakes dispatches that are only recorded, and they may still use the buffer.
         self.submit()
         # Behind a running product, the host goes on filling chunks. Else it reuses a few.
-        ahead = 3 if native.is_idle(self._device) else _IN_FLIGHT
+        self._computing = self._computing and not native.is_idle(self._device)
+        ahead = _IN_FLIGHT if self._computing else 3
         for start in range(0, data.size, CHUNK):
             chunk = data[start : start + CHUNK]
             if chunk.size % 4:
@@ -107,8 +111,8 @@ class Queue:
         """Time each call of `work` as one pass between two of the device's timestamps."""
         stamps = self._device.create_query_set(type="timestamp", count=2 * repeats)
         for index in range(repeats):
-            # The pool may interrupt the first try, to free memory.
-            if not any(self._timed(work, before, stamps, 2 * index) for _ in range(2)):
+            # The first try may be interrupted, to free memory or to learn the device's pace.
+            if not any(self._timed(work, before, stamps, 2 * index, x) for x in (True, False)):
                 raise RuntimeError("the device's timer cannot span a copy to or from the host")
         ticks = np.empty(2 * repeats, np.uint64)
         usage = BufferUsage.QUERY_RESOLVE | BufferUsage.COPY_SRC
@@ -119,10 +123,15 @@ class Queue:
         return [int(n) * native.seconds_per_tick(self._device) for n in ticks[1::2] - ticks[::2]]
 
     def _timed(
-        self, work: Callable[[], object], before: Callable[[], object] | None, stamps: Any, at: int
+        self,
+        work: Callable[[], object],
+        before: Callable[[], object] | None,
+        stamps: Any,
+        at: int,
+        may_wait: bool,
     ) -> bool:
         """Whether all of `work` went into the pass that has the timestamps."""
-        self.timing = True
+        self._timing, self.may_wait = True, may_wait
         try:
             if before:
                 before()
@@ -136,7 +145,7 @@ class Queue:
             work()
             return self._pass is timed
         finally:
-            self.timing = False
+            self._timing, self.may_wait = False, True
             self.submit()
 
     def _commands(self) -> Any:
