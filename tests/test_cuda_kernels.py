@@ -5,6 +5,7 @@ import itertools
 
 import numpy as np
 import pytest
+from bits import wrong_vectors
 from forcing import force
 from helpers import BF16, F16, F32, F64, assert_close, assert_same, surrounded, values
 
@@ -14,6 +15,7 @@ from anygemm.backends.common import planner
 from anygemm.backends.common.configs import Direct, Tiled
 from anygemm.backends.cuda import profiles
 from anygemm.backends.cuda.configs import Mma, Staged, TensorCores, Wgmma
+from anygemm.backends.cuda.digits import DigitMma
 
 LAYOUTS = ["NN", "NT", "TN", "TT"]
 TENSOR_CORES = [it for it in profiles.H100.costs["fast"] if isinstance(it, TensorCores)]
@@ -158,6 +160,13 @@ def test_older_cards(cuda, capability, family):
     for mode in "exact", "fixed":
         expected = reference.matmul(a, b, mode=mode).astype(BF16)
         assert_same(ag.matmul(a, b, mode=mode, out_dtype=BF16, device=device), expected)
+
+
+@pytest.mark.parametrize("long", [False, True], ids=["short", "long"])
+def test_fixed_with_turings_int8_instruction(cuda, long):
+    device = like(cuda, 75)
+    with force(device, DigitMma()):
+        assert wrong_vectors(device, "fixed", long) == []
 
 
 @pytest.mark.parametrize("dtype", [F32, BF16], ids=str)

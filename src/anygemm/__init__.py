@@ -1,6 +1,6 @@
 """Fast, reproducible matrix multiplication on any GPU and on the CPU.
 
-The names in `__all__` are the whole public interface. The submodules are private.
+The names in `__all__` are the public interface. Of the submodules, only `torch` and `dask` are.
 """
 
 from .api import asarray, devices, digest, explain, gemv, matmul, pack, random
