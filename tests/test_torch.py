@@ -91,6 +91,8 @@ def test_mistakes_are_named():
         matmul(x, x)
     with pytest.raises(TypeError, match="int64"):
         linear(x.long(), x.long())
+    with pytest.raises(IndexError), reproducible():
+        x.sum(2)
     with pytest.raises(ValueError, match="'exact' or 'fixed'"), reproducible("fast"):
         pass
 

@@ -107,7 +107,7 @@ def _reduce(
     dtype: torch.dtype | None = None,
 ) -> Tensor:
     x = x.to(dtype or x.dtype)
-    axes = sorted(axis % x.ndim for axis in dim or range(x.ndim)) if x.ndim else []
+    axes = sorted(range(x.ndim)[axis] for axis in dim or range(x.ndim)) if x.ndim else []
     kept = [axis for axis in range(x.ndim) if axis not in axes]
     sizes, count = [x.shape[axis] for axis in kept], math.prod(x.shape[axis] for axis in axes)
     lines = x.permute([*kept, *axes]).reshape(*sizes, count)
