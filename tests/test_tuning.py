@@ -50,6 +50,8 @@ def backend(adapter, tmp_path, monkeypatch):
         DigitDots: {"rows": (4,), "cols": (1, 2), "lanes": (2,), "teams": (16,)},
     }
     monkeypatch.setattr(adapter, "space", knobs)
+    # Real hardware times each candidate twice, which would change the made-up clock.
+    monkeypatch.setattr(adapter, "accelerated", False)
     monkeypatch.setattr(Subject, "_arithmetic_speed", lambda _: 1e9)
     monkeypatch.setattr(Subject, "_memory_speed", lambda _: 1e9)
     adapter.reread_tables()
@@ -111,10 +113,12 @@ def test_a_gain_within_the_noise_changes_nothing(backend, clock):
     assert saved(backend) == ["tiny rows=1"]
 
 
-def test_a_slow_candidate_is_timed_once(backend, clock):
+@pytest.mark.parametrize(("accelerated", "timings"), [(False, 1), (True, 2)])
+def test_a_slow_candidate_is_dropped_at_once(backend, clock, accelerated, timings):
+    backend.accelerated = accelerated
     clock.seconds = lambda it: 4e-3 if it.config == Tiny(4) else 1e-3
     tune()
-    assert clock.timed.count(Tiny(4)) == 1 < clock.timed.count(Tiny(2))
+    assert clock.timed.count(Tiny(4)) == timings < clock.timed.count(Tiny(2))
 
 
 def test_it_keeps_to_the_budget(backend, clock):
