@@ -225,3 +225,61 @@ def test_flushed_subnormals_are_refused():
             pass
     finally:
         torch.set_flush_denormal(False)
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        lambda: torch.nn.BatchNorm1d(3).eval()(torch.ones(2, 3)),
+        lambda: F.interpolate(torch.ones(1, 1, 2, 2), scale_factor=2),
+        lambda: torch.randint(99, (2,)),
+        lambda: torch.randperm(4),
+    ],
+    ids=["batch norm", "interpolate", "randint", "randperm"],
+)
+def test_python_decompositions_and_random_integers_are_refused(work):
+    with reproducible(), pytest.raises(NotImplementedError, match="same bits on every device"):
+        work()
+
+
+def test_a_weight_that_is_written_in_a_list_is_packed_again():
+    x, weight = torch.ones(2, 2), torch.nn.Parameter(torch.ones(2, 2))
+    with reproducible(strict=False):
+        x @ weight
+        with pytest.warns(RuntimeWarning, match="_foreach_mul_"):
+            torch._foreach_mul_([weight], 2)
+        assert (x @ weight).tolist() == [[4, 4], [4, 4]]
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        lambda: torch.sum(torch.full((1, 4), 3e4).half(), 1, out=torch.empty(1)),
+        lambda: torch.tensor([0]).add(torch.tensor([100], dtype=torch.int8), alpha=3),
+        lambda: torch.div(1, 2),
+        lambda: torch.tensor(1.0).topk(1).values,
+    ],
+    ids=["sum into a wider out", "integer alpha", "two scalars", "0-d topk"],
+)
+def test_odd_forms_give_pytorchs_value(work):
+    with reproducible():
+        result = work()
+    assert torch.equal(result, work())
+
+
+def test_mistakes_that_pytorch_refuses_are_refused():
+    x = torch.ones(1, 1, 4, 4)
+    with reproducible():
+        with pytest.raises(RuntimeError, match="attn_mask"):
+            F.scaled_dot_product_attention(x, x, x, torch.ones(4, 4, dtype=torch.int64))
+        with pytest.raises(RuntimeError, match="weight and bias"):
+            F.layer_norm(x, (4,), torch.ones(1))
+
+
+def test_forward_mode_is_refused_and_not_zero():
+    x = torch.ones(2, 2)
+    with (
+        torch.autograd.forward_ad.dual_level(),
+        pytest.raises(NotImplementedError, match="forward"),
+    ):
+        matmul(x, x)

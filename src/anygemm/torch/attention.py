@@ -31,6 +31,8 @@ def attend(
     queries, keys = query.shape[-2], key.shape[-2]
     if attn_mask is not None and attn_mask.dtype == torch.bool:
         attn_mask = torch.where(attn_mask, 0.0, -math.inf)
+    elif attn_mask is not None and not attn_mask.is_floating_point():
+        raise RuntimeError(f"attn_mask must be bool or floating-point, not {attn_mask.dtype}")
 
     def some(start: int, stop: int) -> torch.Tensor:
         seen = min(stop, keys) if is_causal else keys

@@ -61,7 +61,11 @@ def _describe(func: Any) -> _Op:
         name = f"{func.namespace}::{name}"
     views = func.is_view or torch.Tag.inplace_view in func.tags
     portable = views or name in PORTABLE or func.namespace in ("prim", "profiler")
-    return _Op(name, portable, in_place, func.has_kernel_for_dispatch_key(_COMPOSITE))
+    # The op's own answer counts decompositions that exist only in Python, and calling one crashes.
+    composite = func.has_kernel_for_dispatch_key(_COMPOSITE) and (
+        torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), _COMPOSITE)
+    )
+    return _Op(name, portable, in_place, composite)
 
 
 class _Block(TorchDispatchMode):  # type: ignore[misc]
@@ -76,15 +80,19 @@ class _Block(TorchDispatchMode):  # type: ignore[misc]
     ) -> Any:
         op, kwargs = _describe(func), kwargs or {}
         target = args[0] if op.in_place else kwargs.get("out")
-        if isinstance(target, torch.Tensor):
-            self._weights.forget(target)
+        for written in target if isinstance(target, list | tuple) else [target]:
+            if isinstance(written, torch.Tensor):
+                self._weights.forget(written)
         if op.portable:
             if args and isinstance(args[0], torch.nn.Parameter):
                 self._weights.notice(args[0])
             return func(*args, **kwargs)
 
         if rule := self._rule(op, args, kwargs):
-            result = rule(*args, **{key: x for key, x in kwargs.items() if key != "out"})
+            keywords = {key: x for key, x in kwargs.items() if key != "out"}
+            if op.name in ("sum", "mean") and target is not None:
+                keywords["dtype"] = kwargs.get("dtype") or target.dtype
+            result = rule(*args, **keywords)
             if result is not NotImplemented:
                 return result if target is None else _deliver(result, target, op.in_place)
         elif op.composite:
@@ -93,7 +101,8 @@ class _Block(TorchDispatchMode):  # type: ignore[misc]
         elif op.name.startswith("anygemm::") and args[-2] != "fast":
             return func(*args, **kwargs)
 
-        if _has_floats((*args, *kwargs.values())):
+        # Each device has a generator of its own, for integers too.
+        if torch.Tag.nondeterministic_seeded in func.tags or _has_floats((*args, *kwargs.values())):
             self._object(func, args)
         result = func(*args, **kwargs)
         if _has_floats([result]):

@@ -16,6 +16,7 @@ def matmul(
     out_dtype: torch.dtype | None = None,
 ) -> torch.Tensor:
     """`torch.matmul` by anygemm's kernels. Its gradients are products in the same mode."""
+    _refuse_forward_mode()
     return torch.ops.anygemm.matmul(a, b, mode, out_dtype)
 
 
@@ -28,7 +29,14 @@ def linear(
     out_dtype: torch.dtype | None = None,
 ) -> torch.Tensor:
     """`input @ weight.T + bias` for an N x K weight, with gradients as `matmul`'s."""
+    _refuse_forward_mode()
     return torch.ops.anygemm.linear(input, weight, bias, mode, out_dtype)
+
+
+def _refuse_forward_mode() -> None:
+    """PyTorch would give a custom op's tangent as zeros, and say nothing."""
+    if torch.autograd.forward_ad._current_level >= 0:
+        raise NotImplementedError("anygemm's ops have no forward-mode derivative; use backward")
 
 
 def _matmul(

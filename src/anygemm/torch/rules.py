@@ -51,6 +51,8 @@ def _unary(formula: Formula, x: Tensor) -> Tensor:
 
 
 def _binary(formula: Formula, x: Operand, y: Operand) -> Tensor:
+    if not isinstance(x, Tensor) and not isinstance(y, Tensor):
+        x = torch.tensor(x)
     dtype = _as_float(torch.result_type(x, y))
     if isinstance(x, Tensor) and isinstance(y, Tensor) and x.is_cpu != y.is_cpu:
         # PyTorch lets a scalar on the CPU meet a tensor on a GPU.
@@ -81,7 +83,7 @@ def _arithmetic(op: Callable[..., Tensor], x: Operand, y: Operand, alpha: float 
     if dtype.is_complex:
         return NotImplemented
     if not dtype.is_floating_point:
-        return op(x, y if alpha == 1 else y * alpha)
+        return op(x, y) if alpha == 1 else op(x, y, alpha=alpha)
     if alpha == 1 and (dtype in _WIDE or getattr(x, "dtype", 0) == getattr(y, "dtype", 1)):
         return op(x, y)
     wide = torch.promote_types(dtype, torch.float32)
@@ -130,6 +132,8 @@ def _norm(
 ) -> Tensor:
     if tuple(x.shape[-len(shape) :]) != tuple(shape):
         raise RuntimeError(f"cannot normalise {tuple(x.shape)} over a shape of {tuple(shape)}")
+    if any(isinstance(z, Tensor) and tuple(z.shape) != tuple(shape) for z in factors):
+        raise RuntimeError(f"a norm's weight and bias must have the shape {tuple(shape)}")
     if len(shape) == 1:
         return _run(formula, x.dtype, x, shape[0], eps, *factors)
     flat = (z.flatten() if isinstance(z, Tensor) else z for z in factors)
@@ -181,7 +185,8 @@ def _sort(x: Tensor, dim: int = -1, descending: bool = False, **_: Any) -> Any:
 
 def _topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
     """Of equal values, the first wins."""
-    return tuple(part.narrow(dim, 0, k).contiguous() for part in _sort(x, dim, largest))
+    parts = _sort(x, dim, largest)
+    return tuple(part.narrow(dim, 0, k).contiguous() if x.ndim else part for part in parts)
 
 
 _UNARY = "cos erf exp log reciprocal rsqrt sigmoid silu sin tanh"
