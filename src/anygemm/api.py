@@ -1,6 +1,5 @@
 """The public functions. Each checks its arguments and hands over."""
 
-import math
 import operator
 from typing import Any
 
@@ -135,7 +134,7 @@ def random(shape: int | tuple[int, ...], seed: int, *, device: str | Device | No
         raise TypeError(f"seed must be an integer, not {type(seed).__name__}")
     if not 0 <= seed < 2**32:
         raise ValueError(f"seed must be from 0 to 2**32 - 1, not {seed}")
-    backend = discovery.choose(device, None, Needs(("float32",), 4 * math.prod(sizes)))
+    backend = discovery.choose(device, None, Needs(("float32",)))
     return Array._of(backend.random(sizes, operator.index(seed)))
 
 
@@ -160,6 +159,5 @@ def _unpacked(operand: Operand, role: str) -> Operand:
 
 def _destination(operand: Operand, dtype: str, device: str | Device | None) -> Backend:
     """The device for an array that is to stay on it."""
-    size = operand.tensor.layout.compact()._replace(dtype=dtype).footprint()
     home = operand.tensor.backend if operand.placed else None
-    return discovery.choose(device, home, Needs((dtype,), size))
+    return discovery.choose(device, home, Needs((dtype,)))
