@@ -30,7 +30,7 @@ _ffi._parser.parse_type = _look_up_type
 def trusted_module(device: Any, source: str) -> Any | None:
     """A shader without wgpu's bounds checks and loop counters, or None if this build has none.
 
-    They cost the large tiles a tenth of their speed, and the kernels clamp their own indices.
+    They slow the large tiles, and the kernels clamp their own indices.
     """
     create = getattr(_lib, "wgpuDeviceCreateShaderModuleTrusted", None)
     if create is None:

@@ -10,7 +10,7 @@ from wgpu import BufferUsage
 from ...layout import round_up
 from . import native
 
-#: A submission costs the host as much as ten dispatches, so small ones wait for company.
+#: A submission costs the host far more than a dispatch, so small ones wait for company.
 _BATCH_DISPATCHES = 32
 _BATCH_WORK = 1 << 29
 #: The host runs at most this many submissions ahead of the device.
