@@ -1,8 +1,5 @@
 """One WebGPU adapter as a back end: opens it, compiles kernels and records dispatches."""
 
-import gc
-import sys
-import warnings
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
@@ -11,20 +8,15 @@ import numpy as np
 import wgpu
 
 from ...core import memory
-from ...core.backend import Tensor
 from ...core.errors import DeviceError
-from ...core.layout import Layout, Shape
 from ..gpu import families
-from ..gpu.copies import plan_random
-from ..gpu.device import Gpu
-from ..gpu.families.plain import Integer
-from ..gpu.family import Config, Limits
-from ..gpu.launch import Kernel, Launch, Plan
-from ..wgsl import probe, profiles, shaders
-from ..wgsl.pacing import Pace
-from . import native, pages
-from .dispatches import Dispatcher, Step
-from .pages import Pages
+from ..gpu.family import Limits
+from ..gpu.launch import Kernel, Launch
+from ..wgsl import profiles, shaders
+from ..wgsl.device import PortableGpu
+from ..wgsl.steps import Step
+from . import native
+from .dispatches import Dispatcher
 from .pool import Buffer, Pool, check_alive
 from .queue import Queue
 
@@ -55,7 +47,7 @@ class _Errors:
             raise self._explain(error) from error
 
 
-class WebGpu(Gpu):
+class WebGpu(PortableGpu):
     def __init__(self, adapter: Any, number: int, *, minimal: bool = False) -> None:
         """`minimal` takes only what WebGPU promises: default limits, no features, checks on."""
         info = adapter.info
@@ -87,10 +79,7 @@ class WebGpu(Gpu):
         shared_bytes = limits["max-compute-workgroup-storage-size"]
         component_stores = info["backend_type"] == "Vulkan" and not minimal
         workgroup, errors = Limits(threads, shared_bytes, component_stores), _Errors(self._failed)
-        profile, space = profiles.for_adapter(info), families.space("wgsl")
-        super().__init__(profile, workgroup, space, errors, arithmetic="flushing")
-        self._proofs = probe.Proofs(self)
-        self.pace = Pace(self.accelerated)
+        super().__init__(profiles.for_adapter(info), workgroup, families.space("wgsl"), errors)
 
     @cached_property
     def _device(self) -> Any:
@@ -114,72 +103,12 @@ class WebGpu(Gpu):
     def _dispatcher(self) -> Dispatcher:
         return Dispatcher(self._device, self._queue, self.pace, self._immediates)
 
-    def allocate(self, nbytes: int) -> Buffer | Pages:
-        if nbytes <= self.largest_array:
-            return self._pool.take(nbytes)
-        if nbytes > self.room():
-            gc.collect()  # As the pool does before it gives up.
-        if nbytes > self.room():
-            raise memory.exhausted(nbytes, self._pool.in_use)
-        sizes = (min(self.largest_array, left) for left in range(nbytes, 0, -self.largest_array))
-        return Pages([self._pool.take(size) for size in sizes], self.largest_array)
+    def _write(self, raw: Any, data: np.ndarray) -> None:
+        self._queue.write(raw, data)
 
-    def room(self) -> int:
-        with self.session:
-            in_use = self._pool.in_use if self._is_open() else 0
-        return min(memory.limit() or self._cap or sys.maxsize, self._capacity) - in_use
-
-    def has_room(self, nbytes: int) -> bool:
-        return not (memory.limit() or self._cap) or nbytes <= self.room()
-
-    def reach(self, tensor: Tensor) -> Tensor | None:
-        return pages.reach(tensor)
-
-    def write(self, buffer: Buffer | Pages, data: np.ndarray) -> None:
-        for page, _, part in pages.runs(buffer, 0, data.size):
-            self._queue.write(page.raw, data[part])
-
-    def read(self, buffer: Buffer | Pages, start: int, data: np.ndarray) -> None:
-        for page, first, part in pages.runs(buffer, start, data.size):
-            check_alive(page.raw, self._device)
-            self._queue.read(page.raw, first, data[part])
-
-    def copy(self, source: Tensor, target: Tensor) -> None:
-        if target.layout.size:
-            for near, far in pages.pairs(source, target):
-                super().copy(near, far)
-
-    def random(self, shape: Shape, seed: int) -> Tensor:
-        tensor = self.empty(Layout.dense("float32", shape))
-        for page, _, part in pages.runs(tensor.buffer, 0, tensor.layout.nbytes):
-            plan = plan_random((part.stop - part.start) // 4, seed, part.start // 4)
-            self.run_plan(plan, {"out": page})
-        return tensor
-
-    def overlaps(self, first: Tensor, second: Tensor) -> bool:
-        # WebGPU tracks whole buffers, so disjoint views of one count too.
-        return first.buffer is second.buffer
-
-    def configs(self, mode: str) -> list[Config]:
-        return super().configs(mode) + ([Integer()] if mode == "exact" else [])
-
-    def unproven(self, plan: Plan) -> Kernel | None:
-        return super().unproven(plan) or self._proofs.first_failure(plan)
-
-    def give_up(self, kernel: Kernel) -> None:
-        # If it is right apart from underflow, the fault is in how the whole device flushes.
-        if kernel.arithmetic == "flushing" and self._proofs.holds(kernel, "guarded"):
-            self.target = self.target._replace(arithmetic="guarded")
-            return
-        super().give_up(kernel)
-        if len(self.target.distrusted) == 1 and kernel.guard:
-            warnings.warn(
-                f"the driver of {self.id} ({self.name}; {self.driver}) changes float arithmetic in "
-                f"'{kernel.config}', so exact mode does without that kernel and any like it: the "
-                "same bits, but slower. Please report the output of `anygemm verify`.",
-                RuntimeWarning,
-                stacklevel=2,
-            )
+    def _read(self, raw: Any, start: int, data: np.ndarray) -> None:
+        check_alive(raw, self._device)
+        self._queue.read(raw, start, data)
 
     def encode(self, launch: Launch, pipeline: Any) -> Step:
         return Step.of(launch, pipeline)
@@ -204,10 +133,6 @@ class WebGpu(Gpu):
             if self._is_open():
                 self._queue.submit(0)
 
-    def memory_used(self) -> int:
-        with self.session:
-            return self._pool.held if self._is_open() else 0
-
     def empty_cache(self) -> None:
         with self.session:
             if self._is_open():
@@ -222,24 +147,10 @@ class WebGpu(Gpu):
         with self.session:
             return self._queue.measure(work, repeats, before)
 
-    def _is_open(self) -> bool:
-        return "_device" in vars(self)
-
     def _forget_buffers(self) -> None:
         self._queue.submit(0)
         self._dispatcher.forget_buffers()
 
     def _failed(self, error: Exception) -> DeviceError:
         reason = " ".join(str(error).split())
-        if not native.is_lost(self._device):
-            return DeviceError(
-                f"{self.id} ({self.name}; {self.driver}) refused some work: {reason}"
-            )
-        for name in ("_device", "_queue", "_pool", "_dispatcher"):
-            vars(self).pop(name, None)
-        self.pipelines.clear()
-        self.forget_programs()
-        return DeviceError(
-            f"{self.id} ({self.name}) was lost, and its arrays with it; "
-            f"the next call opens it again ({reason})"
-        )
+        return self._lost(reason) if native.is_lost(self._device) else self._refused(reason)

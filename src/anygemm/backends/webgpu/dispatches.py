@@ -2,42 +2,16 @@
 
 from collections.abc import Mapping
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import wgpu
 
-from ...core import interrupts
-from ...core.layout import ceil_div
-from ..gpu.launch import Kernel, Launch
+from ..gpu.launch import Kernel
 from ..wgsl import pacing, shaders
+from ..wgsl.steps import Step
 from . import native
 from .pool import Buffer, check_alive
 from .queue import Queue
-
-_GROUPS_PER_AXIS = 65535
-
-
-class Step(NamedTuple):
-    launch: Launch
-    pipeline: Any
-    roles: tuple[str, ...]
-    #: The name of each role's buffer.
-    names: tuple[str, ...]
-    parameters: bytes
-    grid: tuple[int, int]
-
-    @staticmethod
-    def of(launch: Launch, pipeline: Any) -> "Step":
-        roles = tuple(shaders.bound_roles(launch.kernel))
-        rows = ceil_div(launch.groups, _GROUPS_PER_AXIS)
-        return Step(
-            launch,
-            pipeline,
-            roles,
-            tuple(launch.buffers[role] for role in roles),
-            shaders.parameters(launch.kernel, launch.parameters),
-            (ceil_div(launch.groups, rows), rows),
-        )
 
 
 class Dispatcher:
@@ -65,15 +39,9 @@ class Dispatcher:
         if launch.work <= self._pace.allowance:
             self._dispatch(step, raws, step.parameters, step.grid, launch.work)
             return
-        kernel = launch.kernel
-        may_skip = kernel.guard is not None and kernel.arithmetic == "integer"
-        finish = partial(self._queue.submit, 0) if self._queue.may_wait and not may_skip else None
-        for start, stop in self._pace.slices(launch.groups, launch.work, _GROUPS_PER_AXIS, finish):
-            interrupts.checkpoint()
-            tiles = min(stop * kernel.config.tiles_per_group, launch.tasks)
-            work = launch.work * (stop - start) // launch.groups
-            parameters = shaders.parameters(kernel, {**launch.parameters, "tiles": tiles})
-            self._dispatch(step, raws, parameters, (stop - start, 1), work)
+        finish = partial(self._queue.submit, 0) if self._queue.may_wait else None
+        for part in step.slices(self._pace, finish):
+            self._dispatch(step, raws, *part)
 
     def forget_buffers(self) -> None:
         self._bind_group.cache_clear()

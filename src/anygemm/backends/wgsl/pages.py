@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ...core.backend import Tensor
 from ...core.dtypes import ITEMSIZE
 from ...core.layout import ceil_div
-from .pool import Buffer
+from ..gpu.pool import Buffer
 
 
 class Pages(NamedTuple):

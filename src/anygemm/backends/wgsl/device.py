@@ -1,0 +1,138 @@
+"""What the back ends of the portable kernels share: pages, proofs, pacing and a lost device."""
+
+import gc
+import sys
+import warnings
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+
+from ...core import memory
+from ...core.backend import Tensor
+from ...core.errors import DeviceError
+from ...core.layout import Layout, Shape
+from ..gpu.chooser import Profile
+from ..gpu.copies import plan_random
+from ..gpu.device import Gpu
+from ..gpu.families import Space
+from ..gpu.families.plain import Integer
+from ..gpu.family import Config, Limits
+from ..gpu.launch import Kernel, Plan
+from ..gpu.pool import Buffer, Pool
+from ..gpu.session import Context
+from . import pages, probe
+from .pacing import Pace
+from .pages import Pages
+
+
+class PortableGpu(Gpu):
+    """A subclass opens its device as the cached property `_device`, and supplies a pool, copies
+    over the bus to and from one of the pool's buffers, and launches."""
+
+    #: The most that the device could hold, which serves to refuse the absurd at once.
+    _capacity: int
+    #: The limit on memory where the user has set none.
+    _cap: int | None = None
+
+    def __init__(self, profile: Profile, limits: Limits, space: Space, context: Context) -> None:
+        super().__init__(profile, limits, space, context, arithmetic="flushing")
+        self._proofs = probe.Proofs(self)
+        self.pace = Pace(self.accelerated)
+
+    @property
+    @abstractmethod
+    def _pool(self) -> Pool: ...
+
+    @abstractmethod
+    def _write(self, raw: Any, data: np.ndarray) -> None: ...
+
+    @abstractmethod
+    def _read(self, raw: Any, start: int, data: np.ndarray) -> None: ...
+
+    def allocate(self, nbytes: int) -> Buffer | Pages:
+        if nbytes <= self.largest_array:
+            return self._pool.take(nbytes)
+        if nbytes > self.room():
+            gc.collect()  # As the pool does before it gives up.
+        if nbytes > self.room():
+            raise memory.exhausted(nbytes, self._pool.in_use)
+        sizes = (min(self.largest_array, left) for left in range(nbytes, 0, -self.largest_array))
+        return Pages([self._pool.take(size) for size in sizes], self.largest_array)
+
+    def room(self) -> int:
+        with self.session:
+            in_use = self._pool.in_use if self._is_open() else 0
+        return min(memory.limit() or self._cap or sys.maxsize, self._capacity) - in_use
+
+    def has_room(self, nbytes: int) -> bool:
+        return not (memory.limit() or self._cap) or nbytes <= self.room()
+
+    def memory_used(self) -> int:
+        with self.session:
+            return self._pool.held if self._is_open() else 0
+
+    def reach(self, tensor: Tensor) -> Tensor | None:
+        return pages.reach(tensor)
+
+    def write(self, buffer: Buffer | Pages, data: np.ndarray) -> None:
+        for page, _, part in pages.runs(buffer, 0, data.size):
+            self._write(page.raw, data[part])
+
+    def read(self, buffer: Buffer | Pages, start: int, data: np.ndarray) -> None:
+        for page, first, part in pages.runs(buffer, start, data.size):
+            self._read(page.raw, first, data[part])
+
+    def copy(self, source: Tensor, target: Tensor) -> None:
+        if target.layout.size:
+            for near, far in pages.pairs(source, target):
+                super().copy(near, far)
+
+    def random(self, shape: Shape, seed: int) -> Tensor:
+        tensor = self.empty(Layout.dense("float32", shape))
+        for page, _, part in pages.runs(tensor.buffer, 0, tensor.layout.nbytes):
+            plan = plan_random((part.stop - part.start) // 4, seed, part.start // 4)
+            self.run_plan(plan, {"out": page})
+        return tensor
+
+    def overlaps(self, first: Tensor, second: Tensor) -> bool:
+        # Drivers track whole buffers, so disjoint views of one count too.
+        return first.buffer is second.buffer
+
+    def configs(self, mode: str) -> list[Config]:
+        return super().configs(mode) + ([Integer()] if mode == "exact" else [])
+
+    def unproven(self, plan: Plan) -> Kernel | None:
+        return super().unproven(plan) or self._proofs.first_failure(plan)
+
+    def give_up(self, kernel: Kernel) -> None:
+        # If it is right apart from underflow, the fault is in how the whole device flushes.
+        if kernel.arithmetic == "flushing" and self._proofs.holds(kernel, "guarded"):
+            self.target = self.target._replace(arithmetic="guarded")
+            return
+        super().give_up(kernel)
+        if len(self.target.distrusted) == 1 and kernel.guard:
+            warnings.warn(
+                f"the driver of {self.id} ({self.name}; {self.driver}) changes float arithmetic in "
+                f"'{kernel.config}', so exact mode does without that kernel and any like it: the "
+                "same bits, but slower. Please report the output of `anygemm verify`.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+
+    def _is_open(self) -> bool:
+        return "_device" in vars(self)
+
+    def _refused(self, reason: str) -> DeviceError:
+        return DeviceError(f"{self.id} ({self.name}; {self.driver}) refused some work: {reason}")
+
+    def _lost(self, reason: str) -> DeviceError:
+        """Drops all that belonged to the open device, so that the next call opens it again."""
+        for name in ("_device", "_queue", "_pool", "_dispatcher"):
+            vars(self).pop(name, None)
+        self.pipelines.clear()
+        self.forget_programs()
+        return DeviceError(
+            f"{self.id} ({self.name}) was lost, and its arrays with it; "
+            f"the next call opens it again ({reason})"
+        )

@@ -1,0 +1,53 @@
+"""A launch as it is dispatched: its buffers' roles, its parameters' bytes, its grid, its slices."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from ...core import interrupts
+from ...core.layout import ceil_div
+from ..gpu.launch import Launch
+from . import shaders
+from .pacing import Pace
+
+#: What WebGPU and Vulkan both promise.
+GROUPS_PER_AXIS = 65535
+
+
+class Step(NamedTuple):
+    launch: Launch
+    pipeline: Any
+    roles: tuple[str, ...]
+    #: The name of each role's buffer.
+    names: tuple[str, ...]
+    parameters: bytes
+    grid: tuple[int, int]
+
+    @staticmethod
+    def of(launch: Launch, pipeline: Any) -> "Step":
+        roles = tuple(shaders.bound_roles(launch.kernel))
+        rows = ceil_div(launch.groups, GROUPS_PER_AXIS)
+        return Step(
+            launch,
+            pipeline,
+            roles,
+            tuple(launch.buffers[role] for role in roles),
+            shaders.parameters(launch.kernel, launch.parameters),
+            (ceil_div(launch.groups, rows), rows),
+        )
+
+    def slices(
+        self, pace: Pace, finish: Callable[[], None] | None
+    ) -> Iterator[tuple[bytes, tuple[int, int], int]]:
+        """The parameters, grid and work of each part of a launch that is too long for one.
+
+        `finish` waits for the device, so that `pace` can time it.
+        """
+        launch, kernel = self.launch, self.launch.kernel
+        # A kernel that mostly leaves at once says nothing of the device's speed.
+        if kernel.guard is not None and kernel.arithmetic == "integer":
+            finish = None
+        for start, stop in pace.slices(launch.groups, launch.work, GROUPS_PER_AXIS, finish):
+            interrupts.checkpoint()
+            tiles = min(stop * kernel.config.tiles_per_group, launch.tasks)
+            parameters = shaders.parameters(kernel, {**launch.parameters, "tiles": tiles})
+            yield parameters, (stop - start, 1), launch.work * (stop - start) // launch.groups
