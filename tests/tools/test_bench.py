@@ -4,6 +4,7 @@ import json
 import math
 import sys
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from anygemm import api
 from anygemm.core.dtypes import NUMPY
 from anygemm.runtime import discovery
 from anygemm.spec import reference
-from anygemm.tools.bench import plot, report, runner, suite
+from anygemm.tools.bench import drawing, plot, report, runner, suite, timing
 from anygemm.tools.bench.check import Sample
 from anygemm.tools.bench.subject import CLASSIC, Subject, sharp_softmax
 from anygemm.tools.bench.suite import Case, Operands
@@ -25,7 +26,9 @@ def quick(monkeypatch):
     """Small products, few repeats and a small scratch matrix."""
     monkeypatch.setattr(runner, "_PASS_SECONDS", 1e-4)
     monkeypatch.setattr("anygemm.tools.bench.figures._SECONDS", 1e-5)
-    monkeypatch.setattr("anygemm.tools.bench.timing._MOST_REPEATS", 1)
+    monkeypatch.setattr(runner, "_RANDOM_SECONDS", 1e-5)
+    monkeypatch.setattr(runner, "THOROUGH", timing.Effort(1, 1, 1e-9))
+    monkeypatch.setattr(runner, "BRIEF", timing.Effort(1, 1, 1e-9))
     for module in ("subject", "peer"):
         monkeypatch.setattr(f"anygemm.tools.bench.{module}.SCRATCH", (64, 256))
 
@@ -133,6 +136,72 @@ def test_the_whole_suite(capsys, mode, dtype):
     assert found["summary"]["geometric_mean"] == pytest.approx(math.prod(ratios) ** (1 / len(rows)))
 
 
+def test_the_draw_covers_all_kinds_of_shape():
+    cases = drawing.draw(400, 1)
+    assert cases[:50] == drawing.draw(50, 1)
+    assert not set(cases) & set(drawing.draw(50, 2))
+    assert {case.layout for case in cases} == set(suite.LAYOUTS)
+    assert 100 < sum(case.batch > 1 for case in cases) < 170
+    assert 2**35 < max(case.flops for case in cases) <= 2**37
+    for sizes in zip(*((case.m, case.k, case.n) for case in cases), strict=True):
+        assert (min(sizes), max(sizes) > 2**19) == (1, True)
+        assert sum(size % 2 for size in sizes if size > 8) > 50
+        assert sum(size % 8 == 0 for size in sizes) > 120
+
+
+def test_a_shape_that_does_not_fit_changes_no_other():
+    def fits(case):
+        return case.flops < 1e8
+
+    for free, bound in zip(drawing.draw(60, 0), drawing.draw(60, 0, fits=fits), strict=True):
+        assert fits(bound)
+        assert (free == bound) == fits(free)
+    assert len(drawing.draw(3, 0, fits=lambda _: False)) == 3
+
+
+def test_random_shapes(capsys):
+    words = "--device", "cpu", "--random", 21, "--seed", 7
+    status, out, _ = run(capsys, *words, "--json")
+    found = json.loads(out)
+    assert (status, len(found["rows"]), found["seed"], found["figures"]) == (0, 21, 7, [])
+    for field, clock in ("percentiles", "seconds"), ("loop_percentiles", "loop_seconds"):
+        ratios = sorted(row["peer"][clock] / row["ours"][clock] for row in found["rows"])
+        assert list(found["summary"][field].values()) == pytest.approx(
+            [ratios[at] for at in (1, 5, 10, 15, 19)]
+        )
+    assert report.shown(found)[0]["ratio"] == found["summary"]["minimum"]
+    assert {"percentile", "worst"} <= set(run(capsys, *words)[1].split())
+
+
+def test_compiling_ahead_leaves_no_kernel_for_the_products():
+    subject = Subject(discovery.named("webgpu"), "fast")
+    case = Case("odd", 37, 21, 3, batch=2, layout="TT", dtype="float16")
+    a, b, _ = subject.operands(case)
+    subject.compile([case])
+    compiled = set(subject.backend.pipelines)
+    ag.matmul(a, b)
+    assert set(subject.backend.pipelines) == compiled
+
+
+@pytest.mark.parametrize(("on_host", "on_device"), [(1, 10), (10, 1)])
+def test_a_loop_gets_the_slower_of_host_and_device(monkeypatch, on_host, on_device):
+    now = busy_until = 0
+
+    def work():
+        nonlocal now, busy_until
+        now += on_host
+        busy_until = max(now, busy_until) + on_device
+
+    def wait():
+        nonlocal now
+        now = max(now, busy_until)
+
+    monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=lambda: now * 1e-6))
+    found = timing.loop_seconds(work, wait, on_device * 1e-6, timing.Effort(1, 3, 1e-3))
+    assert found == pytest.approx(10e-6, rel=0.01)
+    assert now < 3100
+
+
 def test_classic_kernels_with_a_cold_cache(monkeypatch):
     monkeypatch.setattr(Subject, "_memory_speed", lambda _: 1e12)
     monkeypatch.setattr(Subject, "_arithmetic_speed", lambda _: 1e12)
@@ -192,6 +261,9 @@ def test_saved_json_can_be_drawn_whatever_the_device_is_called(capsys, tmp_path)
         ("--shape 8x8", "8x8"),
         ("--shape 0x8x8", "positive"),
         ("--layout XX", "XX"),
+        ("--random 0", "--random"),
+        ("--random 5 --shape 8x8x8", "--shape"),
+        ("--seed 1", "--random"),
         ("--dtype int8", "int8"),
         ("--mode quick", "quick"),
         ("--mode exact --dtype float64", "float64"),
@@ -249,7 +321,7 @@ def test_the_pytorch_peer_multiplies_the_same_data(monkeypatch, mode, dtype):
 
     monkeypatch.setattr(torch.cuda, "Event", HostEvent)
     monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)
-    monkeypatch.setattr(runner, "_gpu_peer", lambda *_: cublas.CuBlas("cpu", cold=True))
+    monkeypatch.setattr(runner, "_gpu_peer", lambda *_: cublas.CuBlas("cpu", True, runner.THOROUGH))
     found = runner.run(device="cpu", dtype=dtype, mode=mode)
     assert (found["peer"], found["wrong"]) == ("cuBLAS", [])
     assert any(row["numpy"] for row in found["rows"])

@@ -44,12 +44,19 @@ class Sample:
 
     def is_close(self, outputs: np.ndarray, narrow_sums: bool = False) -> bool:
         """Against float64. `narrow_sums` lets a peer round partial sums to the result's type."""
-        activation = "gelu" if self._case.gelu else None
-        values, error = truth.in_float64(self._a, self._b, bias=self._bias, activation=activation)
+        values, error = self._in_float64
         if narrow_sums:
             stored = ml_dtypes.finfo(outputs.dtype)  # type: ignore[no-untyped-call]
-            error = error + 8 * float(stored.eps) * np.abs(values).max()
+            # A sample of one or two outputs may be far smaller than their partial sums were.
+            a, b = (np.square(x, dtype=np.float64) for x in (self._a, self._b))
+            largest = max(np.abs(values).max(), np.sqrt((a @ b).max()))
+            error = error + 8 * float(stored.eps) * largest
         return truth.Truth(values, error).matches(outputs)
+
+    @cached_property
+    def _in_float64(self) -> truth.Truth:
+        activation = "gelu" if self._case.gelu else None
+        return truth.in_float64(self._a, self._b, bias=self._bias, activation=activation)
 
     @cached_property
     def _exact(self) -> reference.Floats:

@@ -12,19 +12,20 @@ from ...core import dtypes
 from ...core.layout import Shape
 from .peer import Peer
 from .suite import Case, Operands
-from .timing import GPU_SWEEPS, SCRATCH, Work
+from .timing import GPU_SWEEPS, SCRATCH, THOROUGH, Effort, Work
 
 _WORD = 2**32 - 1
 _CHUNK = 1 << 24
+_MOST_KEPT = 1 << 30
 
 
-def find(card: str, cold: bool) -> "CuBlas | None":
+def find(card: str, cold: bool, effort: Effort) -> "CuBlas | None":
     """The peer on the card of that name, if PyTorch sees one."""
     if torch.version.cuda and torch.cuda.is_available():
         for index in range(torch.cuda.device_count()):
             if torch.cuda.get_device_name(index).lower() in card.lower():
                 torch.cuda.set_device(index)
-                return CuBlas(f"cuda:{index}", cold)
+                return CuBlas(f"cuda:{index}", cold, effort)
     return None
 
 
@@ -33,8 +34,8 @@ class CuBlas(Peer):
     detail = f"cuBLAS through PyTorch {torch.__version__} on the same card, TF32 off"
     on_gpu = True
 
-    def __init__(self, device: str, cold: bool) -> None:
-        super().__init__(cold)
+    def __init__(self, device: str, cold: bool, effort: Effort = THOROUGH) -> None:
+        super().__init__(cold, effort)
         self._device = device
         torch.set_float32_matmul_precision("highest")
 
@@ -42,8 +43,9 @@ class CuBlas(Peer):
         return dtype
 
     def operands(self, case: Case, ours: Operands, dtype: str) -> Operands:
-        # Our allocator cannot reach what PyTorch's keeps from the last product.
-        torch.cuda.empty_cache()
+        # Our allocator cannot reach what PyTorch's keeps, but to free it each time is slow.
+        if torch.cuda.memory_reserved() > _MOST_KEPT:
+            torch.cuda.empty_cache()
 
         def make(shape: Shape, seed: int, stored: str) -> Any:
             values = random(shape, seed, self._device)
@@ -56,7 +58,8 @@ class CuBlas(Peer):
         if case.gelu:
             functional, weight = torch.nn.functional, b.mT
             return lambda: functional.gelu(functional.linear(a, weight, bias))
-        return partial(torch.matmul, a, b[:, 0] if case.gemv else b)
+        out = a.new_zeros(case.result)
+        return partial(torch.matmul, a, b[:, 0] if case.gemv else b, out=out)
 
     def round_trip(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         left, right = (torch.from_numpy(x).to(self._device) for x in (a, b))

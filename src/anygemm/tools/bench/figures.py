@@ -1,5 +1,6 @@
 """What the suite's device times do not show: transfers, the host's cost, and narrow weights."""
 
+import operator
 import statistics
 import time
 from collections.abc import Callable
@@ -33,7 +34,8 @@ def round_trip(subject: Subject, peer: Peer) -> Figure:
     def timing(product: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Timing:
         work = partial(product, operands.a, operands.b)
         correct = sample.is_close(sample.outputs(work()))
-        return Timing(seconds=median_seconds(partial(wall_clock, work), False), correct=correct)
+        seconds = median_seconds(partial(wall_clock, work), False, subject.effort)
+        return Timing(seconds=seconds, correct=correct)
 
     ours = timing(partial(api.matmul, device=subject.device))
     return _figure(case, ours, "PyTorch" if peer.on_gpu else peer.name, timing(peer.round_trip))
@@ -59,7 +61,7 @@ def small_call(subject: Subject, peer: Peer) -> Figure:
 
     work = partial(api.matmul, operands.a, operands.b)
     ours = timing(work, subject.device.synchronize, Array.numpy)
-    theirs = peer.product(case, peer.operands(case, operands, case.dtype))
+    theirs = partial(operator.matmul, *peer.operands(case, operands, case.dtype)[:2])
     other = timing(theirs, peer.synchronize, peer.fetch)
     return _figure(case, ours, "PyTorch" if peer.on_gpu else peer.name, other)
 

@@ -10,7 +10,7 @@ import numpy as np
 from .check import Sample
 from .report import Timing
 from .suite import Case, Operands
-from .timing import SCRATCH, Work, median_seconds, wall_clock
+from .timing import SCRATCH, THOROUGH, Effort, Work, loop_seconds, median_seconds, wall_clock
 
 
 class Peer(ABC):
@@ -19,23 +19,21 @@ class Peer(ABC):
     detail: str
     on_gpu: bool
 
-    def __init__(self, cold: bool) -> None:
+    def __init__(self, cold: bool, effort: Effort = THOROUGH) -> None:
         """`cold` evicts the operands from the cache before each timed call."""
-        self._cold = cold
+        self._cold, self._effort = cold, effort
 
     def time(self, case: Case, ours: Operands, sample: Sample, dtype: str) -> Timing:
         """The sample is of our operands, so passing it also shows that the data is the same."""
-        work = self.product(case, self.operands(case, ours, dtype))
-        results: list[Any] = []
+        return self.time_work(self.product(case, self.operands(case, ours, dtype)), sample)
 
-        def keep() -> None:
-            results.clear()
-            results.append(work())
-
-        before = self.evict if self._cold else None
-        seconds = median_seconds(partial(self.measure, keep, before=before), self.on_gpu)
-        outputs = self.fetch(sample.outputs(results[0]))
-        return Timing(seconds=seconds, correct=sample.is_close(outputs, outputs.itemsize == 2))
+    def time_work(self, work: Callable[[], Any], sample: Sample) -> Timing:
+        measure = partial(self.measure, work, before=self.evict if self._cold else None)
+        seconds = median_seconds(measure, self.on_gpu, self._effort)
+        in_loop = loop_seconds(work, self.synchronize, seconds, self._effort)
+        outputs = self.fetch(sample.outputs(work()))
+        correct = sample.is_close(outputs, outputs.itemsize == 2)
+        return Timing(seconds=seconds, loop_seconds=in_loop, correct=correct)
 
     @abstractmethod
     def dtype_for(self, dtype: str) -> str:
@@ -46,7 +44,8 @@ class Peer(ABC):
         """The values of ours in its own arrays, with the same layouts."""
 
     @abstractmethod
-    def product(self, case: Case, operands: Operands) -> Callable[[], Any]: ...
+    def product(self, case: Case, operands: Operands) -> Callable[[], Any]:
+        """A call that writes to the same result each time, as ours does, and returns it."""
 
     @abstractmethod
     def round_trip(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -79,7 +78,7 @@ class NumPy(Peer):
 
     def product(self, case: Case, operands: Operands) -> Callable[[], Any]:
         a, b = operands.a, operands.b[:, 0] if case.gemv else operands.b
-        out = np.zeros(case.m if case.gemv else case.stack(case.m, case.n), a.dtype)
+        out = np.zeros(case.result, a.dtype)
         return partial(np.matmul, a, b, out=out)
 
     def round_trip(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import IO
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from .report import Report, ratio_text, sizes
+from .report import Report, ratio_text, shown, sizes
 
 _BLUE, _AMBER, _INK, _GREY = "#3274b5", "#e08a1e", "#222222", "#777777"
 
@@ -15,7 +15,7 @@ _BLUE, _AMBER, _INK, _GREY = "#3274b5", "#e08a1e", "#222222", "#777777"
 @rc_context({"text.parse_math": False, "text.usetex": False, "font.size": 9})
 def draw(report: Report, path: str | Path | IO[bytes], kind: str | None = None) -> None:
     """`report` is what `bench --json` prints. `kind`, or else the suffix, is the format."""
-    rows = report["rows"]
+    rows = shown(report)
     figure = Figure(figsize=(8.5, 1.6 + 0.27 * len(rows)), layout="constrained")
     axes = figure.subplots()
     places = range(len(rows))

@@ -1,11 +1,19 @@
 """What a run of the benchmark found. It is plain data: `anygemm bench --json` prints it as is."""
 
 import statistics
-from typing import TypedDict
+from typing import NotRequired, TypedDict
+
+import numpy as np
+
+PERCENTILES = (5, 25, 50, 75, 95)
+_WORST = 12
 
 
 class Timing(TypedDict):
+    #: One call, by the device's own timer where it has one.
     seconds: float
+    #: Each of many calls in a row, by the wall clock. Every timing of a row has it.
+    loop_seconds: NotRequired[float]
     correct: bool
 
 
@@ -29,6 +37,8 @@ class Row(TypedDict):
     classic: dict[str, Timing]
     ratio: float | None
     packed_ratio: float | None
+    #: Of the times in a loop.
+    loop_ratio: float | None
 
 
 class Figure(TypedDict):
@@ -52,6 +62,11 @@ class Summary(TypedDict):
     minimum: float
     #: The row with the minimum.
     slowest: str
+    #: The geometric mean of `loop_ratio`.
+    loop_mean: float
+    #: Of `ratio` and of `loop_ratio`, with the keys "5", "25", "50", "75" and "95".
+    percentiles: dict[str, float]
+    loop_percentiles: dict[str, float]
 
 
 class Report(TypedDict):
@@ -65,6 +80,8 @@ class Report(TypedDict):
     peer_detail: str
     peer_dtype: str
     cold_cache: bool
+    #: What the shapes were drawn from, if they are random.
+    seed: int | None
     rows: list[Row]
     figures: list[Figure]
     #: Of the rows that have a ratio, if any has.
@@ -80,6 +97,18 @@ def ratio(ours: Timing | None, other: Timing) -> float | None:
     return None
 
 
+def loop_ratio(ours: Timing, other: Timing) -> float | None:
+    return ratio(ours, other) and other["loop_seconds"] / ours["loop_seconds"]
+
+
+def shown(report: Report) -> list[Row]:
+    """The rows for people to look at: all, or the worst of random ones, with wrong ones first."""
+    # A report that an earlier release saved has no seed.
+    if report.get("seed") is None:
+        return report["rows"]
+    return sorted(report["rows"], key=lambda row: row["ratio"] or 0)[:_WORST]
+
+
 def summarise(rows: list[Row]) -> Summary | None:
     ratios = [(row["ratio"], row["name"]) for row in rows if row["ratio"] is not None]
     if not ratios:
@@ -88,7 +117,20 @@ def summarise(rows: list[Row]) -> Summary | None:
     mean = statistics.geometric_mean(value for value, _ in ratios)
     best = (row["packed_ratio"] or row["ratio"] for row in rows)
     packed = statistics.geometric_mean(filter(None, best))
-    return Summary(geometric_mean=mean, packed_mean=packed, minimum=minimum, slowest=slowest)
+    loops = [row["loop_ratio"] for row in rows if row["loop_ratio"] is not None]
+    return Summary(
+        geometric_mean=mean,
+        packed_mean=packed,
+        minimum=minimum,
+        slowest=slowest,
+        loop_mean=statistics.geometric_mean(loops),
+        percentiles=_percentiles([value for value, _ in ratios]),
+        loop_percentiles=_percentiles(loops),
+    )
+
+
+def _percentiles(values: list[float]) -> dict[str, float]:
+    return {str(rank): float(np.percentile(values, rank)) for rank in PERCENTILES}
 
 
 def wrong(rows: list[Row], figures: list[Figure]) -> list[str]:

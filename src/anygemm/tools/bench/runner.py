@@ -12,15 +12,18 @@ from ...core import dtypes
 from ...core.backend import Backend
 from ...core.modes import MODES
 from ...runtime import arguments, discovery
-from . import figures, report, suite
+from . import drawing, figures, report, suite
 from .check import Sample
 from .peer import NumPy, Peer
 from .report import Report, Row
 from .subject import CLASSIC, Subject
 from .suite import Case
+from .timing import BRIEF, THOROUGH, Effort
 
 #: One pass over the suite may take the device this long. Each product gets an equal share.
 _PASS_SECONDS = 4.0
+#: The longest that a random product may take.
+_RANDOM_SECONDS = 0.02
 #: Beside a GPU peer, NumPy is timed up to this much arithmetic and this many bytes.
 _NUMPY_FLOPS, _NUMPY_BYTES = 5e9, 32 << 20
 
@@ -33,9 +36,11 @@ def run(
     mode: str = "fast",
     layout: str | None = None,
     classic: bool = False,
+    random: int = 0,
+    seed: int = 0,
     progress: Callable[[int, int, str], None] = lambda done, total, text: None,
 ) -> Report:
-    """Time the given ([batch,] m, k, n) at full size, or else the suite, scaled to the device."""
+    """Time the given ([batch,] m, k, n) at full size, or `random` shapes, or else the suite."""
     arguments.check_mode(mode)
     dtype = MODES[mode].usual_dtype if dtype is None else dtypes.parse(dtype, "dtype")
     if layout not in (None, *suite.LAYOUTS):
@@ -43,21 +48,27 @@ def run(
     arguments.check_mode(mode, [("dtype", dtype)])
     backend = discovery.choose(device, None, discovery.Needs((dtype,)))
     configs = _classic(backend, mode) if classic else {}
-    subject = Subject(backend, mode)
-    numpy = NumPy(subject.cold)
-    peer = _gpu_peer(backend, subject.cold) or numpy
+    effort = BRIEF if random else THOROUGH
+    subject = Subject(backend, mode, effort)
+    numpy = NumPy(subject.cold, effort)
+    peer = _gpu_peer(backend, subject.cold, effort) or numpy
     # A mode that promises bits is measured against float32, unless tensor cores give them.
     native = mode == "tensor" and backend.is_native(dtype)
     peer_dtype = peer.dtype_for(dtype if mode == "fast" or native else "float32")
 
-    cases = [_case(shape, layout or "NN", dtype) for shape in shapes]
-    cases = cases or _suite(subject, peer, layout, dtype)
-    extras = figures.ALL if mode == "fast" and not shapes else ()
+    if random:
+        cases = drawing.draw(random, seed, dtype, partial(subject.fits, seconds=_RANDOM_SECONDS))
+        cases = [case._replace(layout=layout or case.layout) for case in cases]
+        subject.compile(cases)
+    else:
+        cases = [Case.of(shape, layout or "NN", dtype) for shape in shapes]
+        cases = cases or _suite(subject, peer, layout, dtype)
+    extras = figures.ALL if mode == "fast" and not (shapes or random) else ()
     total = len(cases) + len(extras)
     rows, found = [], []
     for case in cases:
         square = case.m == case.k == case.n and (case.batch, case.layout) == (1, "NN")
-        forced = configs if shapes or square else {}
+        forced = configs if shapes or random or square else {}
         rows.append(_row(case, subject, peer, peer_dtype, numpy, forced))
         progress(len(rows), total, _news(case.name, rows[-1]["ratio"]))
     for extra in extras:
@@ -75,6 +86,7 @@ def run(
         peer_detail=peer.detail,
         peer_dtype=peer_dtype,
         cold_cache=subject.cold,
+        seed=seed if random else None,
         rows=rows,
         figures=found,
         summary=report.summarise(rows),
@@ -90,18 +102,12 @@ def _classic(backend: Backend, mode: str) -> dict[str, Config]:
     return CLASSIC
 
 
-def _gpu_peer(backend: Backend, cold: bool) -> Peer | None:
+def _gpu_peer(backend: Backend, cold: bool, effort: Effort) -> Peer | None:
     if not (backend.accelerated and find_spec("torch")):
         return None
     from . import cublas
 
-    return cublas.find(backend.name, cold)
-
-
-def _case(shape: tuple[int, ...], layout: str, dtype: str) -> Case:
-    batch, m, k, n = (1, *shape)[-4:]
-    name = f"{batch}x" * (batch > 1) + f"{m}x{k}x{n}"
-    return Case(name, m, k, n, batch, layout, dtype)
+    return cublas.find(backend.name, cold, effort)
 
 
 def _suite(subject: Subject, peer: Peer, layout: str | None, dtype: str) -> list[Case]:
@@ -134,8 +140,8 @@ def _row(
     operands = subject.operands(case)
     sample = Sample(case, operands, Array.numpy)
     ours = subject.time(case, operands, sample)
-    packed = None
-    if case.batch == 1 and not case.gemv:
+    packed, thorough = None, subject.effort is not BRIEF
+    if thorough and case.batch == 1 and not case.gemv:
         weight = api.pack(operands.b, mode=subject.mode)
         packed = subject.time(case, operands._replace(b=weight), sample)
         del weight
@@ -149,7 +155,7 @@ def _row(
     theirs = peer.time(case, operands, sample, peer_dtype)
     host = None
     quick = case.flops <= _NUMPY_FLOPS and case.nbytes <= _NUMPY_BYTES and not case.gelu
-    if peer is not numpy and quick:
+    if thorough and peer is not numpy and quick:
         host = numpy.time(case, operands, sample, numpy.dtype_for(peer_dtype))
 
     return Row(
@@ -157,6 +163,7 @@ def _row(
         scaled=case.scaled, flops=case.flops, bytes=case.nbytes,
         ours=ours, packed=packed, peer=theirs, numpy=host, classic=classic,
         ratio=report.ratio(ours, theirs), packed_ratio=report.ratio(packed, theirs),
+        loop_ratio=report.loop_ratio(ours, theirs),
     )  # fmt: skip
 
 

@@ -1,6 +1,9 @@
 """anygemm on one device, as the benchmark drives it."""
 
 import math
+import os
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
@@ -14,7 +17,7 @@ from ...backends.gpu.families.direct import Direct
 from ...backends.gpu.families.tiled import Tiled
 from ...backends.gpu.family import Config
 from ...backends.gpu.mode import Choice
-from ...core.backend import Backend
+from ...core.backend import Backend, Tensor
 from ...core.dtypes import ITEMSIZE
 from ...core.layout import Layout, Shape
 from ...core.modes import MODES
@@ -24,7 +27,7 @@ from ...spec import reference
 from .check import Sample
 from .report import Timing
 from .suite import Case, Operands
-from .timing import GPU_SWEEPS, SCRATCH, Work, median_seconds
+from .timing import GPU_SWEEPS, SCRATCH, THOROUGH, Effort, Work, loop_seconds, median_seconds
 
 #: The kernels that tutorials and other portable libraries stop at.
 CLASSIC: dict[str, Config] = {
@@ -35,10 +38,10 @@ CLASSIC: dict[str, Config] = {
 
 
 class Subject:
-    def __init__(self, backend: Backend, mode: str) -> None:
+    def __init__(self, backend: Backend, mode: str, effort: Effort = THOROUGH) -> None:
         self.backend = backend
         self.device = Device(backend)
-        self.mode = mode
+        self.mode, self.effort = mode, effort
         self._dtype = MODES[mode].usual_dtype
         self._flops_per_second = self._arithmetic_speed()
         self._bytes_per_second = self._memory_speed()
@@ -63,13 +66,34 @@ class Subject:
         )
         return operands._replace(a=api.asarray(rows, dtype=case.dtype, device=self.device))
 
+    def compile(self, cases: Iterable[Case]) -> None:
+        """The kernels of these products, side by side, since a driver's compiler takes one core."""
+        if not isinstance(gpu := self.backend, Gpu):
+            return
+
+        def hollow(shape: Shape, _: int, dtype: str) -> Array:
+            return Array._of(Tensor(gpu, None, Layout.dense(dtype, shape)))
+
+        launches = {}
+        for case in cases:
+            a, b = (x._tensor.layout for x in case.operands(hollow)[:2])
+            out = Layout.dense(case.dtype, case.result)
+            plan = gpu.plan(describe(a, b, out, None, None, Numerics(self.mode), False))
+            launches |= {launch.kernel: launch for launch in plan.launches}
+        pool = ThreadPoolExecutor(os.cpu_count())
+        try:
+            # A kernel that fails here fails again in its product, which knows what to do about it.
+            wait([pool.submit(gpu.prepare, launch) for launch in launches.values()])
+        finally:
+            pool.shutdown(cancel_futures=True)
+
     def time(
         self, case: Case, operands: Operands, sample: Sample, config: Config | None = None
     ) -> Timing:
         """With a `config`, every launch uses that kernel."""
         a, b, bias = operands
         # Noise, or a kernel that writes nothing would pass on the last one's result.
-        out = self.random((case.m,) if case.gemv else case.stack(case.m, case.n), 4, case.dtype)
+        out = self.random(case.result, 4, case.dtype)
         product, b = (api.gemv, b[:, 0]) if case.gemv else (api.matmul, b)
         activation = "gelu" if case.gelu else None
         work = partial(product, a, b, bias=bias, activation=activation, mode=self.mode, out=out)
@@ -78,9 +102,10 @@ class Subject:
             forced = self.backend.force(Choice(config))
         with forced:
             measure = partial(self.backend.measure, work, before=self.evict)
-            seconds = median_seconds(measure, self.backend.accelerated)
+            seconds = median_seconds(measure, self.backend.accelerated, self.effort)
+            in_loop = loop_seconds(work, self.backend.synchronize, seconds, self.effort)
         correct = sample.matches(sample.outputs(out).numpy(), self.mode)
-        return Timing(seconds=seconds, correct=correct)
+        return Timing(seconds=seconds, loop_seconds=in_loop, correct=correct)
 
     def _sweep(self) -> Work:
         """A read of a scratch matrix, which pushes all else out of the cache and dirties none."""

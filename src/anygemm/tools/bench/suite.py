@@ -40,6 +40,12 @@ class Case(NamedTuple):
     #: The sizes are smaller than the suite's.
     scaled: bool = False
 
+    @classmethod
+    def of(cls, shape: tuple[int, ...], layout: str, dtype: str) -> "Case":
+        """A ([batch,] m, k, n), named after its sizes."""
+        batch, m, k, n = (1, *shape)[-4:]
+        return cls(f"{batch}x" * (batch > 1) + f"{m}x{k}x{n}", m, k, n, batch, layout, dtype)
+
     @property
     def flops(self) -> int:
         return 2 * self.batch * self.m * self.k * self.n
@@ -56,6 +62,10 @@ class Case(NamedTuple):
         packed = round_up(self.k, 4) * round_up(self.n, 32)
         elements = self.batch * max(self.m * self.k, self.k * self.n, self.m * self.n)
         return max(elements, packed) * max(4, ITEMSIZE[self.dtype])
+
+    @property
+    def result(self) -> Shape:
+        return (self.m,) if self.gemv else self.stack(self.m, self.n)
 
     def stack(self, rows: int, cols: int) -> Shape:
         return (rows, cols) if self.batch == 1 else (self.batch, rows, cols)

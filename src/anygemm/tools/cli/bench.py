@@ -3,11 +3,11 @@
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from ..bench.report import Report, Row, Timing, ratio, ratio_text, sizes
+from ..bench.report import Report, Row, Summary, Timing, ratio, ratio_text, shown, sizes
 from . import drafts, options, output
 
 #: Below this many operations for each byte, memory sets a product's speed on most devices.
@@ -18,6 +18,12 @@ def bench(
     shape: Annotated[
         list[str] | None,
         typer.Option(metavar="[Bx]MxKxN", help="Time this instead of the suite. Repeatable."),
+    ] = None,
+    random: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Time N random shapes instead.")
+    ] = None,
+    seed: Annotated[
+        int | None, typer.Option(metavar="S", help="What --random draws from; 0 by default.")
     ] = None,
     device: options.Device = None,
     dtype: options.Dtype = None,
@@ -35,6 +41,10 @@ def bench(
     from ..bench import runner
 
     shapes = [options.parse_stack(text) for text in shape or ()]
+    if random and shapes:
+        raise typer.BadParameter("it cannot go with --shape", param_hint="--random")
+    if seed is not None and not random:
+        raise typer.BadParameter("it needs --random N", param_hint="--seed")
     draw = _plotter(plot) if plot else None
     with output.progress() as progress:
         report = runner.run(
@@ -44,6 +54,8 @@ def bench(
             mode=mode,
             layout=layout,
             classic=classic,
+            random=random or 0,
+            seed=seed or 0,
             progress=progress,
         )
     if as_json:
@@ -74,11 +86,15 @@ def _plotter(path: Path) -> Callable[[Report], None]:
 
 def show(report: Report) -> None:
     """Print a report as tables."""
-    rows, peer = report["rows"], report["peer"]
+    rows, peer, drawn = shown(report), report["peer"], report["seed"] is not None
     cache = "cold" if report["cold_cache"] else "warm"
     print(f"device: {report['device']}, {report['device_name']} ({report['driver']})")
     print(f"peer:   {report['peer_detail']}, in {report['peer_dtype']}")
-    print(f"work:   {report['dtype']}, {report['mode']} mode; medians with a {cache} cache\n")
+    print(f"work:   {report['dtype']}, {report['mode']} mode; medians with a {cache} cache")
+    if drawn:
+        count = len(report["rows"])
+        print(f"shapes: {count} from the seed {report['seed']}; these are the {len(rows)} worst")
+    print()
 
     columns: dict[str, Callable[[Row], str]] = {
         "shape": lambda row: row["name"],
@@ -87,8 +103,18 @@ def show(report: Report) -> None:
         "anygemm": lambda row: _speed(row, row["ours"]),
         peer: lambda row: _speed(row, row["peer"]),
         "ratio": lambda row: ratio_text(row["ratio"]),
-        "packed": lambda row: ratio_text(row["packed_ratio"]) if row["packed"] else "",
+        "loop time": lambda row: _time(row["ours"], "loop_seconds"),
+        "loop": lambda row: ratio_text(row["loop_ratio"]),
     }
+    legend = [
+        f"ratio: speed as a multiple of {peer}'s, one call at a time",
+        "loop: the same for many calls in a row, by the wall clock and with a warm cache",
+    ]
+    if drawn:
+        del columns["shape"]
+    if packed := any(row["packed"] for row in rows):
+        columns["packed"] = lambda row: ratio_text(row["packed_ratio"]) if row["packed"] else ""
+        legend.append("packed: the ratio with b packed beforehand")
     if any(row["numpy"] for row in rows):
         columns["NumPy"] = lambda row: _speed(row, row["numpy"]) if row["numpy"] else ""
     classic = dict.fromkeys(name for row in rows for name in row["classic"])
@@ -97,15 +123,13 @@ def show(report: Report) -> None:
         + [ratio_text(ratio(timing, row["peer"])) for timing in row["classic"].values()]
         for row in rows
     )
-    output.print_table([*columns, *classic], cells, left=2)
+    output.print_table([*columns, *classic], cells, left=1 if drawn else 2)
 
-    print(f"\nratio: speed as a multiple of {peer}'s; packed: the same with b packed beforehand")
+    print("", *legend, sep="\n")
     if any(row["scaled"] for row in rows):
         print("*: scaled down to suit this device")
     if summary := report["summary"]:
-        mean, minimum = ratio_text(summary["geometric_mean"]), ratio_text(summary["minimum"])
-        packed = ratio_text(summary["packed_mean"])
-        print(f"geometric mean {mean} ({packed} packed), minimum {minimum} ({summary['slowest']})")
+        _show_summary(summary, packed, drawn)
     if report["figures"]:
         print()
         figures = (
@@ -118,8 +142,22 @@ def show(report: Report) -> None:
         output.print_table(["figure", "MxKxN", "against", "anygemm", "other", "ratio"], figures, 3)
 
 
-def _time(timing: Timing) -> str:
-    seconds = timing["seconds"]
+def _show_summary(summary: Summary, packed: bool, drawn: bool) -> None:
+    means = f"{ratio_text(summary['packed_mean'])} packed, " * packed
+    print(
+        f"geometric mean {ratio_text(summary['geometric_mean'])} "
+        f"({means}{ratio_text(summary['loop_mean'])} in a loop), "
+        f"minimum {ratio_text(summary['minimum'])} ({summary['slowest']})"
+    )
+    if drawn:
+        print()
+        spreads = {"ratio": summary["percentiles"], "loop": summary["loop_percentiles"]}
+        cells = ([name, *map(ratio_text, spread.values())] for name, spread in spreads.items())
+        output.print_table(["percentile", *summary["percentiles"]], cells, left=1)
+
+
+def _time(timing: Timing, clock: Literal["seconds", "loop_seconds"] = "seconds") -> str:
+    seconds = timing[clock]
     scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "us")
     return f"{_digits(seconds * scale)} {unit}" if timing["correct"] else "WRONG"
 
