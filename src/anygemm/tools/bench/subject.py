@@ -16,6 +16,7 @@ from ...backends.gpu.device import Gpu
 from ...backends.gpu.families.direct import Direct
 from ...backends.gpu.families.tiled import Tiled
 from ...backends.gpu.family import Config
+from ...backends.gpu.launch import Kernel, Launch
 from ...backends.gpu.mode import Choice
 from ...core.backend import Backend, Tensor
 from ...core.dtypes import ITEMSIZE
@@ -74,7 +75,7 @@ class Subject:
         def hollow(shape: Shape, _: int, dtype: str) -> Array:
             return Array._of(Tensor(gpu, None, Layout.dense(dtype, shape)))
 
-        launches = {}
+        launches: dict[Kernel, Launch] = {}
         for case in cases:
             a, b = (x._tensor.layout for x in case.operands(hollow)[:2])
             out = Layout.dense(case.dtype, case.result)
