@@ -1,44 +1,47 @@
 """The library's products on PyTorch's tensors, where they lie."""
 
+from functools import cache
+
 import torch
 
 from .. import api
 from ..array import Packed
+from ..core import dlpack
+from ..core.backend import Backend
 from ..core.layout import Shape
 from .sharing import queue, share
 
 
 def multiply(
     a: torch.Tensor,
-    b: torch.Tensor,
+    b: torch.Tensor | Packed,
     mode: str,
     out_dtype: torch.dtype | None = None,
     *,
-    packed: Packed | None = None,
     c: torch.Tensor | None = None,
     bias: torch.Tensor | None = None,
     alpha: float = 1.0,
     beta: float = 1.0,
 ) -> torch.Tensor:
-    """`anygemm.matmul` into a new tensor. `packed` is read in b's place."""
+    """`anygemm.matmul` into a new tensor. A packed b comes with an `out_dtype`."""
     out = empty_result(a, b, out_dtype)
-    device = out.device
+    device, packed = out.device, isinstance(b, Packed)
     for x in (b, c, bias):
-        if x is not None and x.device != device:
-            raise ValueError(f"the operands are on {device} and {x.device}; move them to one")
+        if x is not None and (other := place(x)) != device:
+            raise ValueError(f"the operands are on {device} and {other}; move them to one")
     if not out.numel():
         return out
     with queue(device):
         api.matmul(
             share(a),
-            share(b) if packed is None else packed,
+            b if packed else share(b),
             c=None if c is None else share(c),
             bias=None if bias is None else share(bias),
             alpha=alpha,
             beta=beta,
             mode=mode,
             out=share(out),
-            device="cpu" if out.is_cpu else None,
+            device=b.device if packed else "cpu" if out.is_cpu else None,
         )
     return out
 
@@ -48,9 +51,26 @@ def pack(b: torch.Tensor, mode: str) -> Packed:
         return api.pack(share(b), mode=mode, device="cpu" if b.is_cpu else None)
 
 
-def empty_result(a: torch.Tensor, b: torch.Tensor, dtype: torch.dtype | None) -> torch.Tensor:
-    dtype = dtype or (a.dtype if a.dtype == b.dtype else torch.promote_types(a.dtype, b.dtype))
+def place(x: torch.Tensor | Packed) -> torch.device:
+    """Where the tensors lie that can be multiplied with it. PyTorch knows no GPU but CUDA's."""
+    return _place(x._tensor.backend) if isinstance(x, Packed) else x.device
+
+
+@cache
+def _place(backend: Backend) -> torch.device:
+    kind, index = backend.dlpack_device or (None, None)
+    return torch.device("cuda", index) if kind == dlpack.CUDA else torch.device("cpu")
+
+
+def empty_result(
+    a: torch.Tensor, b: torch.Tensor | Packed, dtype: torch.dtype | None
+) -> torch.Tensor:
+    dtype = dtype or result_dtype(a, b)
     return torch.empty(_shape(a.shape, b.shape), dtype=dtype, device=a.device)
+
+
+def result_dtype(a: torch.Tensor, b: torch.Tensor) -> torch.dtype:
+    return a.dtype if a.dtype == b.dtype else torch.promote_types(a.dtype, b.dtype)
 
 
 def _shape(a: Shape, b: Shape) -> Shape:

@@ -46,8 +46,10 @@ class Weights:
         mode = self.mode if is_weight or owner is not None else "exact"
         # A tensor that was made in inference mode has no version to watch.
         packs = owner is not None and b.numel() and not owner.is_inference()
-        packed = self._pack(b, owner) if packs and not self._is_on_loan(b, owner) else None
-        return products.multiply(a, b, mode, packed=packed, **epilogue)
+        if packs and not self._is_on_loan(b, owner):
+            dtype = epilogue.pop("out_dtype", None) or products.result_dtype(a, b)
+            return products.multiply(a, self._pack(b, owner), mode, dtype, **epilogue)
+        return products.multiply(a, b, mode, **epilogue)
 
     def _owner(self, b: torch.Tensor) -> torch.Tensor | None:
         for x in (b, b._base):
