@@ -8,11 +8,9 @@ from numpy.typing import DTypeLike
 
 from .array import Array, Packed, parse_shape, wrap
 from .core import dtypes
-from .core.backend import Backend
 from .device import Device
-from .runtime import arguments, discovery, dispatch, operands
+from .runtime import arguments, discovery, dispatch, operands, weights
 from .runtime.discovery import Needs
-from .runtime.operands import Operand
 
 
 def matmul(
@@ -102,7 +100,7 @@ def asarray(x: Any, *, dtype: DTypeLike | None = None, device: str | Device | No
     operand = operands.unpacked(operands.take(x, "x", cast=wanted), "x")
     tensor = operand.tensor
     wanted = wanted or tensor.layout.dtype
-    backend = _destination(operand, wanted, device)
+    backend = operand.destination(wanted, device)
     if wanted not in tensor.backend.dtypes:
         tensor = tensor.to(backend)
     if wanted != tensor.layout.dtype:
@@ -111,20 +109,24 @@ def asarray(x: Any, *, dtype: DTypeLike | None = None, device: str | Device | No
     return x if isinstance(x, Array) and tensor is x._tensor else Array._of(tensor)
 
 
-def pack(b: Any, *, mode: str = "fast", device: str | Device | None = None) -> Packed:
+def pack(
+    b: Any,
+    *,
+    mode: str = "fast",
+    device: str | Device | None = None,
+    format: str | None = None,
+    index: int | None = None,
+) -> Packed:
     """Take a snapshot of a K x N weight, laid out once for the device's fastest kernels.
 
     Products with it run on that device and in that mode.
+
+    Args:
+        b: An array, or a tensor of a `gguf.GGUFReader`, which stays as small as it is stored.
+        format: Quantises b to "q8_0", "q4_0", "q4_1", "q5_0", "q5_1" or "mxfp4".
+        index: Takes one expert of a 3-D GGUF tensor.
     """
-    operand = operands.unpacked(operands.take(b, "b"), "b")
-    layout = operand.tensor.layout
-    arguments.check_mode(mode, [("b", layout.dtype)])
-    if len(layout.shape) != 2:
-        raise ValueError(f"pack takes one K x N matrix, but b is {layout.shape}")
-    backend = _destination(operand, layout.dtype, device)
-    packed = Packed._of(backend.pack(operand.tensor.to(backend), mode))
-    packed._mode = mode
-    return packed
+    return Packed._made(weights.pack(b, mode, device, format, index), mode)
 
 
 def random(shape: int | tuple[int, ...], seed: int, *, device: str | Device | None = None) -> Array:
@@ -159,9 +161,3 @@ def digest(x: Any) -> str:
 def devices() -> list[Device]:
     """Every device that was found: GPUs first, the CPU last."""
     return [Device(backend) for backend in discovery.backends()]
-
-
-def _destination(operand: Operand, dtype: str, device: str | Device | None) -> Backend:
-    """The device for an array that is to stay on it."""
-    home = operand.tensor.backend if operand.placed else None
-    return discovery.choose(device, home, Needs((dtype,)))

@@ -10,7 +10,7 @@ from .core import dlpack, dtypes
 from .core.backend import Tensor
 from .core.layout import Layout, Shape
 from .device import Device
-from .runtime import dispatch
+from .runtime import dispatch, weights
 from .runtime.arguments import check
 from .runtime.discovery import HOST
 from .runtime.operands import Resident
@@ -189,17 +189,39 @@ class Packed(_OnDevice):
     __module__ = "anygemm"
     __slots__ = ("_mode",)
 
+    @classmethod
+    def _made(cls, tensor: Tensor, mode: str) -> Self:
+        self = cls._of(tensor)
+        self._mode = mode
+        return self
+
     @property
     def mode(self) -> str:
         return str(self._mode)
+
+    @property
+    def format(self) -> str | None:
+        """How it is quantised, such as "q4_0", or None if it is not."""
+        encoding = self._tensor.layout.format.encoding
+        return encoding.name if encoding else None
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that it takes on its device."""
+        return self._tensor.backend.packed_bytes(self._tensor)
+
+    def numpy(self) -> np.ndarray:
+        """A copy of its K x N values on the host. `fixed` does not keep them."""
+        return weights.unpack(self._tensor, self.mode)
 
     def __array__(self, *_: object, **__: object) -> NoReturn:
         self._refuse("NumPy")
 
     def __repr__(self) -> str:
+        format = f"format={self.format!r}, " if self.format else ""
         return (
             f"anygemm.Packed(shape={self.shape}, dtype={self.dtype}, mode={self.mode!r}, "
-            f"device={self.device.id!r})"
+            f"{format}device={self.device.id!r})"
         )
 
     def _refuse(self, what: str) -> NoReturn:

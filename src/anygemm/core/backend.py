@@ -12,6 +12,7 @@ import numpy as np
 from . import memory
 from .layout import Layout, Shape
 from .problem import Problem
+from .quantised import Encoding
 
 #: Brings a part's a and b to the device. Returns the part as it lies there, and their buffers.
 Fetch = Callable[[Problem], tuple[Problem, dict[str, Any]]]
@@ -132,6 +133,22 @@ class Backend(ABC):
     @abstractmethod
     def pack(self, weight: Tensor, mode: str) -> Tensor:
         """A copy of a K x N weight, laid out for this device's fastest kernels."""
+
+    def pack_blocks(self, blocks: np.ndarray, encoding: Encoding) -> Tensor:
+        """The same for a quantised weight, from GGUF's uint8 [N, K / depth, bytes of a block]."""
+        raise NotImplementedError
+
+    def blocks(self, weight: Tensor) -> np.ndarray:
+        """The bytes that `pack_blocks` was given."""
+        raise NotImplementedError
+
+    def unpack(self, weight: Tensor) -> np.ndarray:
+        """A copy of the values that `pack` was given, in any mode but `fixed`."""
+        return np.array(self.download(weight))
+
+    def packed_bytes(self, weight: Tensor) -> int:
+        """The memory that a packed weight takes."""
+        return int(weight.buffer.nbytes)
 
     @abstractmethod
     def run(self, problem: Problem, buffers: Mapping[str, Any]) -> None:

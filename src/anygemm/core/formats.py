@@ -3,6 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from .dtypes import ITEMSIZE
+from .quantised import Encoding
+
 #: The rows and columns of a matrix, to its offset, its two strides and its size, in elements.
 Arrange = Callable[["Format", int, int], tuple[int, int, int, int]]
 
@@ -37,6 +40,13 @@ class Format:
     #: The type that strides count and kernels see, if it is not the matrix's own.
     unit: str | None = None
     arrange: Arrange = _in_blocks
+    #: That of a quantised weight, whose strides count its blocks. The matrix's type is then the
+    #: one that its values are rounded to.
+    encoding: Encoding | None = None
+
+    def itemsize(self, dtype: str) -> int:
+        """The bytes that a stride of 1 steps over."""
+        return self.encoding.nbytes if self.encoding else ITEMSIZE[self.unit or dtype]
 
 
 #: Any view of any array.

@@ -43,13 +43,21 @@ class Layout(NamedTuple):
         """The first element of the buffer that the view touches, and one past the last."""
         if 0 in self.shape:
             return self.offset, self.offset
+        if self.format.encoding:
+            (down, across), (row, col), (k, n) = (
+                self.format.block,
+                self.strides[-2:],
+                self.shape[-2:],
+            )
+            last = (k // down - 1) * row + (n - 1) // across * col + (n - 1) % across
+            return self.offset, round_up(self.offset + last + 1, across)
         reach = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
         low = sum(step for step in reach if step < 0)
         return self.offset + low, self.offset + sum(reach) - low + 1
 
     def footprint(self) -> int:
         """The bytes of a buffer that just holds the view."""
-        return self.span()[1] * ITEMSIZE[self.dtype]
+        return self.span()[1] * self.format.itemsize(self.dtype)
 
     def is_row_major(self) -> bool:
         dense = Layout.dense(self.dtype, self.shape).strides
@@ -71,6 +79,8 @@ class Layout(NamedTuple):
 
     def compact(self) -> "Layout":
         """The same order in memory and the same broadcast axes, with the gaps closed."""
+        if self.format.encoding:
+            return self._replace(offset=0)
         strides = [0] * len(self.shape)
         step = 1
         for axis in reversed(self.memory_order()):
@@ -88,7 +98,7 @@ class Layout(NamedTuple):
             strides.insert(0, step if stride else 0)
             step *= size if stride else 1
         layout = Layout(self.dtype, self.shape, tuple(strides), offset, format)
-        return layout, (offset + step) * ITEMSIZE[format.unit or self.dtype]
+        return layout, (offset + step) * format.itemsize(self.dtype)
 
     def distinct(self) -> "Layout":
         """With each broadcast axis cut to one element."""

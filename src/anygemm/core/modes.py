@@ -17,6 +17,8 @@ class Mode(NamedTuple):
     whole_lines: bool = False
     #: Whether a and b must have the same type.
     one_type: bool = False
+    #: Whether b may be a quantised weight.
+    quantised: bool = True
 
     @property
     def usual_dtype(self) -> str:
@@ -27,6 +29,6 @@ class Mode(NamedTuple):
 MODES = {
     "fast": Mode(("float16", "bfloat16", "float32", "float64"), reproducible=False),
     "exact": Mode(),
-    "fixed": Mode(whole_lines=True),
+    "fixed": Mode(whole_lines=True, quantised=False),
     "tensor": Mode(("float16", "bfloat16"), cut=16384, one_type=True),
 }

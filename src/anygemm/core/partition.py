@@ -56,7 +56,8 @@ def _k_is_next(problem: Problem, step: int) -> bool:
 def _halve(problem: Problem) -> tuple[Problem, Problem] | None:
     # Where K is not cut freely, a block may have to be a single column to fit.
     mode = MODES[problem.numerics.mode]
-    narrowest = 1 if mode.whole_lines or mode.cut > _GRAINS[-1] else _GRAINS[-1]
+    single = (mode.whole_lines or mode.cut > _GRAINS[-1]) and not problem.b.format.encoding
+    narrowest = 1 if single else _GRAINS[-1]
     if problem.batch:
         size, cut = problem.batch[0], problem.entries
     elif problem.n > max(problem.m, narrowest):

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from .formats import STRIDED, Format
-from .layout import Layout, Shape, merge_axes
+from .layout import Layout, Shape, merge_axes, round_up
 
 ACTIVATIONS = ("relu", "relu6", "gelu", "gelu_tanh", "silu")
 #: Those whose bits every device can agree on. The others exist in `fast` alone.
@@ -107,6 +107,11 @@ class Problem(NamedTuple):
     def placed(self, role: str, layout: Layout) -> "Problem":
         """With one operand lying elsewhere."""
         return self.map(lambda each, matrix: matrix_of(layout) if each == role else matrix)
+
+    def expanded(self) -> "Problem":
+        """With the values of a quantised b, in aligned rows at the start of its buffer."""
+        pitch = round_up(self.n, 64 if self.n >= 64 else 8)
+        return self._replace(b=Matrix(self.b.dtype, 0, pitch, 1, (0,) * len(self.batch)))
 
     def raw(self, out: Layout) -> "Problem":
         """With no epilogue, so that `out` gets the sums."""

@@ -56,6 +56,9 @@ def check(
     else:
         left = take(a, "a")
         right = take(b, second, left.tensor.layout.dtype)
+    if right.packed_for and (weight := right.tensor).layout.format.encoding:
+        rounded = weight.layout._replace(dtype=left.tensor.layout.dtype)
+        right = Operand(weight.view(rounded), True, right.packed_for)
     sums = "float32"
     if left.tensor.layout.dtype == "float64" or right.tensor.layout.dtype == "float64":
         sums = "float64"
@@ -201,6 +204,8 @@ def _result(
     given = dict(operands)
     shape = _result_shape({role: x.shape for role, x in operands}, gemv)
     named = [("x" if gemv and role == "b" else role, x.dtype) for role, x in operands]
+    if given["b"].format.encoding:
+        del named[1]  # It has a's type.
     check_mode(mode, [*named, ("out_dtype", out_dtype or "")])
     dtype = _result_dtype({role: x.dtype for role, x in operands}, out_dtype)
     if "out" in given and given["out"].repeats():

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core import dlpack, dtypes, host
-from ..core.backend import Tensor
+from ..core.backend import Backend, Tensor
 from ..core.errors import DeviceError
 from . import discovery
-from .discovery import HOST
+from .discovery import HOST, Handle, Needs
 
 _SEQUENCES = (list, tuple)
 
@@ -29,6 +29,11 @@ class Operand(NamedTuple):
     #: The caller put it on its device, as opposed to passing a NumPy array or a list.
     placed: bool = False
     packed_for: str | None = None
+
+    def destination(self, dtype: str, device: str | Handle | None) -> Backend:
+        """The device for an array that is to stay on it."""
+        home = self.tensor.backend if self.placed else None
+        return discovery.choose(device, home, Needs((dtype,)))
 
 
 def is_untyped(value: Any) -> bool:

@@ -156,9 +156,11 @@ class Stream:
         """The bytes that a block takes on the device, or any figure above `budget` if too many."""
         backend, total = self._backend, 0
         # Each part is judged as the first is, but one that spans two buffers must be copied.
-        for role, _ in block.matrices():
+        for role, matrix in block.matrices():
             if self._in_place(role, block.layout(role)) and backend.holds_data:
                 continue
+            if matrix.format.encoding and not self._in_place(role, block.layout(role)):
+                return sys.maxsize  # Its columns are cut until they lie in one buffer.
             size = block.terms(0, step).layout(role).compact().footprint()
             gathered = self._tensors[role].backend is backend and backend.holds_data
             if size > min(backend.largest_array, _GATHERED if gathered else sys.maxsize):

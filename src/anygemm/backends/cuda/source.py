@@ -40,10 +40,13 @@ def _tiled(kernel: Kernel) -> list[Field]:
 def parameters(launch: Launch) -> tuple[bytes, dict[str, tuple[int, int]]]:
     """In words of eight bytes, with a gap for each address: by buffer, its word and its offset."""
     encoded, gaps = b"", {}
+    formats = {role: access.format for role, access in launch.kernel.operands}
     for name, kind, pointer in launch.kernel.config.signature or _tiled(launch.kernel):
         value = launch.parameters.get(name, 0)
         if pointer:
-            offset = launch.parameters.get(f"{name}_offset", 0) * ITEMSIZE.get(kind, 2)
+            encoding = name in formats and formats[name].encoding
+            size = encoding.nbytes if encoding else ITEMSIZE.get(kind, 2)
+            offset = launch.parameters.get(f"{name}_offset", 0) * size
             gaps[name] = len(encoded) // 8, offset
             encoded += bytes(8)
         elif kind == "divisor":

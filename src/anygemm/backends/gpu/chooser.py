@@ -50,11 +50,17 @@ class Profile(NamedTuple):
         """The model in one of the package's tables."""
         table = tables.read(tables.BUILT_IN / f"{name}.json")
         costs: dict[str, dict[Config, Cost]] = {}
-        space = families.space("cuda" if table["backend"] == "cuda" else "wgsl")
-        for row in table["model"]["costs"]:
+        language = "cuda" if table["backend"] == "cuda" else "wgsl"
+        space, shared = families.space(language), tables.BUILT_IN / f"quantised-{language}.json"
+        for row in table["model"]["costs"] + tables.read(shared)["model"]["costs"]:
             cost = Cost(*(row[field] for field in Cost._fields))
             costs.setdefault(row["mode"], {})[families.parse(row["kernel"], space)] = cost
         return Profile(table["adapter"], **table["model"] | {"costs": costs})
+
+    def costs_for(self, problem: Problem) -> Mapping[Config, Cost]:
+        """The kernels that decode a quantised b have rows of their own."""
+        quantised = ", quantised" if problem.b.format.encoding else ""
+        return self.costs.get(problem.numerics.mode + quantised, {})
 
 
 def choose(
@@ -63,11 +69,13 @@ def choose(
     """A config that is to be avoided is chosen only if no other can take the Problem."""
     if problem.k == 0:
         return Choice(Tiny(2))
-    configs = profile.costs[problem.numerics.mode]
-    others = suitable((it for it in configs if it not in avoid), problem, limits)
+    configs = profile.costs_for(problem)
+    choices = suitable((it for it in configs if it not in avoid), problem, limits)
+    if problem.b.format.encoding:
+        choices.append(choose(problem.expanded(), profile, limits, avoid))
     candidates = (
         choice._replace(splits=splits)
-        for choice in others or suitable(configs, problem, limits)
+        for choice in choices or suitable(configs, problem, limits)
         for splits in _splits(choice.view(problem), choice.config, profile.units)
     )
     return min(candidates, key=lambda choice: estimate(problem, choice, profile))
@@ -114,8 +122,15 @@ def _splits(problem: Problem, config: Config, units: int) -> list[int]:
 def estimate(problem: Problem, choice: Choice, profile: Profile) -> float:
     """Nanoseconds, apart from the first launch, which every choice has."""
     config, splits, transposed = choice
+    weight_bytes: float = ITEMSIZE[problem.b.dtype]
+    if encoding := problem.b.format.encoding:
+        weight_bytes = encoding.nbytes / encoding.depth
+        if not config.decodes:
+            moved = problem.k * problem.n * (weight_bytes + ITEMSIZE[problem.b.dtype])
+            expansion = profile.reduce + 1.2 * moved / profile.bandwidth
+            return expansion + estimate(problem.expanded(), choice, profile)
     splits = max(splits, MODES[problem.numerics.mode].fewest_splits(problem))
-    cost = profile.costs[problem.numerics.mode][config]
+    cost = profile.costs_for(problem)[config]
     m, n = (problem.n, problem.m) if transposed else (problem.m, problem.n)
     rows, cols = config.tile
     count = problem.batch_size * ceil_div(m, rows) * ceil_div(n, cols) * splits
@@ -123,7 +138,7 @@ def estimate(problem: Problem, choice: Choice, profile: Profile) -> float:
     depth = round_up(ceil_div(problem.k, splits), config.step) + cost.fixed
     arithmetic = depth * math.hypot(cost.latency, per_unit * cost.issue)
 
-    inputs = problem.m * ITEMSIZE[problem.a.dtype] + problem.n * ITEMSIZE[problem.b.dtype]
+    inputs = problem.m * ITEMSIZE[problem.a.dtype] + problem.n * weight_bytes
     outputs = 4 * problem.batch_size * m * n * splits
     memory = (problem.batch_size * problem.k * inputs + outputs) / (profile.bandwidth * cost.memory)
     # The two overlap, but not quite. The parts of a split are read back from the cache.

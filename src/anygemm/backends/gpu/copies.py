@@ -1,4 +1,4 @@
-"""Plans that move data and multiply nothing: copies, packing and the seeded generator."""
+"""Plans that move data and multiply nothing: copies, packing, expanding and `random`."""
 
 import numpy as np
 
@@ -7,8 +7,9 @@ from ...core.formats import PADDED
 from ...core.layout import Layout, Shape, ceil_div, merge_axes, round_up
 from ...core.problem import Problem, matrix_of
 from . import tiles
+from .families.expand import Expand
 from .families.plain import Copy, Random, Repack
-from .family import Config
+from .family import Access, Config
 from .launch import Kernel, Launch, Plan
 
 
@@ -34,6 +35,25 @@ def plan_random(size: int, seed: int, first: int = 0) -> Plan:
     quads = ceil_div(size, 4)
     parameters = {"tiles": quads, "seed": seed, "first": first}
     return Plan((Launch(Kernel(Random()), quads, {"out": "out"}, parameters, 64 * size),))
+
+
+def plan_unpack(source: Layout, target: Layout) -> Plan:
+    """A matrix that lies in blocks, from the buffer "c" to "out"."""
+    (m, n), c, out = source.shape, matrix_of(source), matrix_of(target)
+    return Plan((tiles.move(Copy(), (), m, n, c, out, {"c": "c", "out": "out"}),))
+
+
+def plan_expansion(problem: Problem, names: dict[str, str]) -> Plan:
+    """Writes a quantised b to a temporary, as `Problem.expanded` has it, and updates `names`."""
+    c, out = problem.b, problem.expanded().b._replace(format=PADDED)
+    buffers = {"c": names["b"], "out": (name := "expanded b")}
+    names["b"] = name
+    operands = ("out", Access.to(out)), ("c", Access.to(c))
+    # The conversions of `fast` are allowed to lose subnormals.
+    kernel = Kernel(Expand(c.format.block[0] // 4), operands, arithmetic="integer")
+    k, n = problem.k, problem.n
+    launch = tiles.over(kernel, (), k, n, {"out": out, "c": c}, buffers, 64 * k * n)
+    return Plan((launch,), ((name, k * out.row * ITEMSIZE[out.dtype]),))
 
 
 def entries(layout: Layout) -> Shape:

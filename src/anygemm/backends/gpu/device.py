@@ -16,8 +16,9 @@ from ...core.errors import OutOfMemoryError, too_large
 from ...core.formats import DIGITS, WEIGHTS
 from ...core.layout import Layout, Shape, round_up
 from ...core.problem import Problem
+from ...core.quantised import Encoding
 from ...formulas.rows import Rows
-from . import chooser, copies, corners, fork, planner, tables
+from . import chooser, copies, corners, fork, groups, planner, tables
 from .chooser import Profile
 from .families import Space
 from .families.formula import OverRows
@@ -155,6 +156,37 @@ class Gpu(Backend):
             self.copy(weight, packed)
         return packed
 
+    def pack_blocks(self, blocks: np.ndarray, encoding: Encoding) -> Tensor:
+        layout = groups.layout_of(blocks.shape[1] * encoding.depth, len(blocks), encoding)
+        weight = self.empty(layout)
+        if layout.size:
+            data = groups.arrange(blocks, layout, encoding)
+            with self.session:
+                self.write(weight.buffer, data)
+        return weight
+
+    def blocks(self, weight: Tensor) -> np.ndarray:
+        data = np.empty(weight.layout.footprint(), np.uint8)
+        if data.size:
+            with self.session:
+                self.read(weight.buffer, 0, data)
+        assert weight.layout.format.encoding
+        return groups.restore(data, weight.layout, weight.layout.format.encoding)
+
+    def unpack(self, weight: Tensor) -> np.ndarray:
+        if not weight.layout.format.padded:
+            return self.download(weight)
+        plain = self.empty(Layout.dense(weight.layout.dtype, weight.layout.shape))
+        plan = copies.plan_unpack(weight.layout, plain.layout)
+        self.run_plan(plan, {"c": weight.buffer, "out": plain.buffer})
+        return self.download(plain)
+
+    def packed_bytes(self, weight: Tensor) -> int:
+        layout = weight.layout
+        if layout.format.padded and not layout.format.encoding:
+            return layout.packed(layout.format, by_columns=layout.format is DIGITS)[1]
+        return layout.footprint()
+
     def longest_launch(self, problem: Problem) -> float:
         """A product is cut so that no launch has more operations."""
         return math.inf
@@ -196,7 +228,9 @@ class Gpu(Backend):
         """The first of a plan's kernels that fails what it must show on this device, if any."""
         for kernel, *_ in plan.launches:
             promises = kernel.config.native and kernel.arithmetic != "fused"
-            if promises and not self._passes(kernel.config, dict(kernel.operands)["a"].dtype):
+            if promises and not self._passes(
+                kernel.config.stand_in, dict(kernel.operands)["a"].dtype
+            ):
                 return kernel
         return None
 
@@ -244,7 +278,7 @@ class Gpu(Backend):
             self._execute(self._product(problem), buffers)
 
     def cuts_k(self, problem: Problem) -> bool:
-        return problem.b.format is not DIGITS
+        return not (problem.b.format is DIGITS or problem.b.format.encoding)
 
     def run_in_parts(
         self, problem: Problem, step: int, fetch: Fetch, buffers: Mapping[str, Any]

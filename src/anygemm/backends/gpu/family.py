@@ -95,6 +95,8 @@ class Config:
     multiplies: ClassVar[bool] = True
     #: Whether the hardware's matrix units make its sums, so that `tensor` must probe it first.
     native: ClassVar[bool] = False
+    #: Whether it reads a quantised b as it lies. For the others, b is expanded a part at a time.
+    decodes: ClassVar[bool] = False
     #: Whether, in CUDA, the launch supplies its shared memory.
     dynamic_memory: ClassVar[bool] = False
 
@@ -118,6 +120,11 @@ class Config:
     def signature(self) -> tuple[Field, ...]:
         """Its parameters, unless it walks over matrices and so takes those of `tiles`."""
         return ()
+
+    @property
+    def stand_in(self) -> "Config":
+        """The kernel that takes `tensor`'s probe for it, which needs an ordinary b."""
+        return self
 
     def variables(self, sums: str) -> Mapping[str, Any]:
         """What its template needs beside the Kernel, given the type of the sums."""

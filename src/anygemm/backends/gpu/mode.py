@@ -37,6 +37,8 @@ class Choice(NamedTuple):
 
     def view(self, problem: Problem) -> Problem:
         """The Problem as the kernel sees it."""
+        if problem.b.format.encoding and not self.config.decodes:
+            problem = problem.expanded()
         return problem.transposed() if self.transposed else problem
 
 

@@ -4,6 +4,7 @@ from functools import cache
 
 from ...core.partition import pieces
 from ...core.problem import Problem
+from . import copies
 from .launch import Plan
 from .mode import Target
 from .modes import MODES
@@ -20,8 +21,12 @@ def plan_product(problem: Problem, target: Target) -> Plan:
     def plan(piece: Problem) -> Plan:
         choice = target.choose(piece)
         names = {role: role for role, _ in piece.matrices()}
-        names |= {"a": "b", "b": "a"} if choice.transposed else {}
-        return mode.plan(choice, choice.view(piece), names, target)
+        before = Plan(())
+        if piece.b.format.encoding and piece.k and not choice.config.decodes:
+            before = copies.plan_expansion(piece, names)
+        if choice.transposed:
+            names["a"], names["b"] = names["b"], names["a"]
+        return Plan.join([before, mode.plan(choice, choice.view(piece), names, target)])
 
     def fits(piece: Problem) -> bool:
         brief = len(piece.batch) <= BATCH_AXES and piece.flops <= target.most_flops

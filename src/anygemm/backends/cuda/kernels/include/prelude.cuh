@@ -4,7 +4,14 @@
 {% include "include/matrix.cuh" %}
 
 {% for role, x in operands.items() %}
+  {% if x.format.encoding %}
+    {% set encoding = x.format.encoding %}
+    {% include "include/quantised.cuh" %}
+
+using {{ role | capitalize }} = Quantised;
+  {% else %}
 using {{ role | capitalize }} = Matrix<{{ x.dtype }}, {{ x.by_rows | lower }}, {{ x.vector | lower }}, {{ x.format.block | join(", ") }}>;
+  {% endif %}
 {% endfor %}
 
 constexpr int THREADS = {{ config.threads }};

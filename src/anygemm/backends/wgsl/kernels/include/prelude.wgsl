@@ -66,6 +66,11 @@ fn keep(values: vec4u, count: u32) -> vec4u {
 {%- endif %}
 {% for role, x in operands.items() %}
 
+  {% if x.format.encoding %}
+    {% set encoding = x.format.encoding %}
+    {% include "include/quantised.wgsl" %}
+  {% else %}
 {{ access.position(role, x) }}
 {{ access.writer(x) if role == "out" else access.reader(role, x) }}
-{%- endfor %}
+  {%- endif %}
+{% endfor %}

@@ -1,0 +1,143 @@
+{# The loader of the quantised operand `role`, from its `encoding`. gpu/groups.py says how it lies. #}
+{% set scaling, scales = encoding.scaling, encoding.scales %}
+{% set has_least = scaling in ("halves", "sixes") %}
+// The weight is {{ encoding.name }}. A block has DEPTH values of k, in parts of 16, and 16 blocks of
+// neighbouring columns are interleaved in a group. Each lane of a vector is one of four columns.
+const DEPTH = {{ encoding.depth }}u;
+@group(0) @binding({{ bindings[role] }}) var<storage, read> {{ role }}: array<vec4u>;
+
+// Strides count blocks. `col` must be a multiple of four.
+fn {{ role }}_at(k: u32, col: u32) -> u32 {
+    return k / DEPTH * p.{{ role }}_row + col / 16u * p.{{ role }}_col + col % 16u;
+}
+
+// Where in a part the code in a byte of a quarter belongs.
+fn k_of(quarter: u32, byte: u32) -> u32 {
+    return 2u * quarter + byte % 2u * 8u + byte / 2u;
+}
+
+// The word that starts at that byte of a block.
+fn word_of(at: u32, start: u32) -> vec4u {
+    return {{ role }}[at / 16u * {{ encoding.nbytes }}u + at % 16u / 4u + start];
+}
+
+// Four codes, each in the low bits of a byte{{ ", and other bits above them" if encoding.bits == 4 }}.
+fn codes_of(at: u32, part: u32, quarter: u32) -> vec4u {
+{% for plane in encoding.planes %}
+  {% set name = ("low", "high")[loop.index0] %}
+  {% if plane.run > 1 %}
+    let {{ name }}_turn = part / {{ plane.run // 16 }}u * {{ plane.bits }}u;
+    let {{ name }}_start = {{ plane.start }}u + {{ name }}_turn / 8u * {{ plane.run }}u + part % {{ plane.run // 16 }}u * 16u;
+    let {{ name }} = word_of(at, {{ name }}_start + 4u * quarter) >> vec4u({{ name }}_turn % 8u);
+  {% else %}
+    // The product spreads bits 0, 8, 1 and 9 over the bytes.
+    let high = ((word_of(at, {{ plane.start }}u) >> vec4u(16u * part + 2u * quarter)) & vec4u(0x303u)) * 0x8001u;
+  {% endif %}
+{% endfor %}
+{% if encoding.planes | length == 2 %}
+    return (low & vec4u(0x0f0f0f0fu)) | ((high << vec4u(4u)) & vec4u({{ "%#x" % ((2 ** encoding.bits - 16) * 0x01010101) }}u));
+{% else %}
+    return low{{ " ^ vec4u(0x80808080u)" if encoding.bits == 8 }};
+{% endif %}
+}
+
+{% if scaling != "power" %}
+// The low halves, as the bits of float32 values. The built-in function may lose subnormals.
+fn widen_scales(halves: vec4u) -> vec4u {
+    let size = halves & vec4u(0x7fffu);
+    let normal = size * 0x2000u + select(vec4u(0x38000000u), vec4u(0x70000000u), size >= vec4u(0x7c00u));
+    let subnormal = bitcast<vec4u>(vec4f(size) * 0x1p-24f);
+    return ((halves & vec4u(0x8000u)) * 0x10000u) | select(normal, subnormal, size < vec4u(0x400u));
+}
+
+{% endif %}
+{% if scaling in ("half", "bytes") %}
+fn lone_scales(at: u32, start: u32) -> vec4u {
+    let eight = {{ role }}[at / 16u * {{ encoding.nbytes }}u + at % 16u / 8u + start];
+    let four = select(eight.xy, eight.zw, at % 8u == 4u);
+    return widen_scales(vec4u(four.x, four.x >> 16u, four.y, four.y >> 16u));
+}
+
+{% endif %}
+{% if scaling != "power" %}
+// Each product here is exact in float32, whatever the device's rounding. But WGSL promises nothing
+// of Inf and NaN, so the reproducible modes make those from the bits.
+fn times(bits: vec4u, whole: vec4f) -> vec4u {
+    let product = bitcast<vec4u>(bitcast<vec4f>(bits) * whole);
+  {% if arithmetic == "fused" %}
+    return product;
+  {% else %}
+    let special = select(bits ^ (bitcast<vec4u>(whole) & vec4u(0x80000000u)), vec4u(0x7fc00000u), whole == vec4f());
+    return select(product, special, (bits & vec4u(0x7f800000u)) == vec4u(0x7f800000u));
+  {% endif %}
+}
+
+{% endif %}
+// What the codes of a part share.
+struct Factors {
+    // {{ "The exponent." if scaling == "power" else "The bits of float32 values." }}
+    scale: vec4u,
+{% if has_least %}
+    least: vec4u,
+{% endif %}
+}
+
+fn factors_of(at: u32, part: u32) -> Factors {
+    var factors: Factors;
+{% if scaling == "half" %}
+    factors.scale = lone_scales(at, 0u);
+{% elif scaling == "bytes" %}
+    let bytes = word_of(at, {{ scales }}u + part / 4u * 4u) << vec4u(24u - part % 4u * 8u);
+    factors.scale = times(lone_scales(at, {{ scales + 16 }}u), vec4f(bitcast<vec4i>(bytes) >> vec4u(24u)));
+{% elif scaling == "power" %}
+    let four = {{ role }}[at / 16u * {{ encoding.nbytes }}u][at % 16u / 4u];
+    factors.scale = (vec4u(four) >> vec4u(0u, 8u, 16u, 24u)) & vec4u(255u);
+{% else %}
+    let halves = word_of(at, 0u);
+    factors.scale = widen_scales(halves);
+    factors.least = widen_scales(halves >> vec4u(16u));
+  {% if scaling == "sixes" %}
+    let shift = vec4u(part / 2u % 4u * 8u);
+    let late = word_of(at, 12u) >> shift;
+    {% for name in "scale", "least" %}
+    let {{ name }}_early = word_of(at, {{ 4 * loop.index }}u) >> shift;
+    let {{ name }}_late = ((late >> vec4u({{ 4 * loop.index0 }}u)) & vec4u(15u)) | (({{ name }}_early >> vec4u(2u)) & vec4u(48u));
+    factors.{{ name }} = times(factors.{{ name }}, {{ "-" if name == "least" }}vec4f(select({{ name }}_late, {{ name }}_early & vec4u(63u), part < 8u)));
+    {% endfor %}
+  {% endif %}
+{% endif %}
+    return factors;
+}
+
+{% if scaling == "power" %}
+// The size that a code stands for.
+fn magnitude(code: vec4u) -> vec4u {
+    return (vec4u(0xc8643210u) >> ((code & vec4u(7u)) * 4u)) & vec4u(15u);
+}
+{% else %}
+// The code in a byte, less its zero. It becomes the last digits of a power of two, where it lies.
+fn whole_number(codes: vec4u, byte: u32) -> vec4f {
+    let shift = byte % 2u * 8u;
+    let power = (150u - shift) << 23u;
+    let digits = ((codes >> vec4u(byte / 2u * 16u)) & vec4u({{ 2 ** encoding.bits - 1 }}u << shift)) | vec4u(power);
+    return bitcast<vec4f>(digits) - bitcast<f32>(power | ({{ 128 if encoding.bits == 8 else encoding.zero }}u << shift));
+}
+{% endif %}
+
+{% if arithmetic != "fused" %}
+// The bits that gguf.dequantize gives, but for the sign of a zero. It needs softfloat.wgsl.
+fn exact_values(codes: vec4u, byte: u32, factors: Factors) -> vec4u {
+  {% if scaling == "power" %}
+    let code = codes >> vec4u(8u * byte);
+    let size = magnitude(code);
+    let normal = min(bitcast<vec4u>(vec4f(size)) + (factors.scale << vec4u(23u)) - 0x40000000u, vec4u(0x7f800000u));
+    // Up to 2^-125, a float's bits are in proportion to it.
+    let small = size << min(factors.scale, vec4u(4u));
+    return ((code & vec4u(8u)) << vec4u(28u)) | select(normal, small << vec4u(21u), small <= vec4u(8u));
+  {% elif has_least %}
+    return exact_add(times(factors.scale, whole_number(codes, byte)), factors.least);
+  {% else %}
+    return times(factors.scale, whole_number(codes, byte));
+  {% endif %}
+}
+{% endif %}

@@ -1,0 +1,56 @@
+"""Quantised weights for the tests: blocks of random bytes, as tensors of a GGUF file."""
+
+import gguf
+import numpy as np
+
+from anygemm.core.quantised import ENCODINGS
+
+#: Where a block has float16 fields, written out here so that the library's table is not trusted.
+HALVES = {"q8_0": [0], "q4_0": [0], "q5_0": [0], "q6_k": [208], "mxfp4": []}
+HALVES |= {name: [0, 2] for name in ("q4_1", "q5_1", "q4_k", "q5_k")}
+#: Zero of both signs, the least and the largest subnormal, the least normal, and a negative one.
+_SMALL = [0x0000, 0x8000, 0x0001, 0x83FF, 0x0400, 0xA555]
+#: The largest, Inf of both signs, and NaN.
+_LARGE = [0x7BFF, 0x7C00, 0xFC00, 0x7C01]
+
+
+def kind(name):
+    return gguf.GGMLQuantizationType[name.upper()]
+
+
+def random_blocks(name, k, n, seed=0, wild=False):
+    """uint8 [n, k / depth, bytes]. Values stay far within float16's range, unless `wild`.
+
+    Then the scales are any bits at all, Inf and NaN among them.
+    """
+    rng, (depth, nbytes) = np.random.default_rng(seed), gguf.GGML_QUANT_SIZES[kind(name)]
+    blocks = rng.integers(0, 256, (n, k // depth, nbytes), np.uint8)
+    shape = blocks.shape[:2]
+
+    def with_corners(usual, corners):
+        return np.where(rng.random(shape) < 0.25, rng.choice(corners, shape), usual)
+
+    for at in HALVES[name]:
+        bits = rng.integers(0, 1 << 16, shape)
+        if not wild:
+            bits = bits & 0x83FF | rng.integers(3, 9, shape) << 10
+        bits = with_corners(bits, _SMALL + _LARGE * wild)
+        blocks[..., at], blocks[..., at + 1] = bits & 255, bits >> 8
+    if name == "mxfp4":
+        usual = blocks[..., 0] if wild else rng.integers(116, 126, shape)
+        blocks[..., 0] = with_corners(usual, [0, 1, 2, 3, 101, 104] + [141, 143, 254, 255] * wild)
+    return blocks
+
+
+def stored(name, blocks):
+    """The blocks as a GGUFReader would give them."""
+    *experts, n, count, nbytes = blocks.shape
+    shape = np.array([count * ENCODINGS[name].depth, n, *experts], np.uint64)
+    data = blocks.reshape(*experts, n, count * nbytes)
+    return gguf.ReaderTensor("weight", kind(name), shape, shape.prod(), data.size, 0, data, None)
+
+
+@np.errstate(all="ignore")
+def expanded(name, blocks, dtype=np.float32):
+    """The K x N weight that the contract multiplies an operand of that type by."""
+    return gguf.dequantize(blocks.reshape(len(blocks), -1), kind(name)).T.astype(dtype)
