@@ -2,7 +2,6 @@
 
 import operator
 import sys
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -138,7 +137,7 @@ def _expert(index: Any, count: int, name: str) -> int:
     return operator.index(index)
 
 
-def _gguf() -> ModuleType:
+def _gguf() -> Any:
     try:
         import gguf
     except ModuleNotFoundError as error:
