@@ -31,8 +31,19 @@ def pytest_ignore_collect(collection_path, config):
 
 
 def pytest_itemcollected(item):
+    chosen = item.callspec.params if hasattr(item, "callspec") else {}
+    on_vulkan = any(chosen.get(it) == "vulkan" for it in ("device", "gpu", "native", "native_gpu"))
+    if on_vulkan or "vulkan" in item.fixturenames:
+        item.add_marker("vulkan")
     if _imports_pytorch(item.path) or "torch" in item.fixturenames:
         item.add_marker("long")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Vulkan's cases run only when `-m` names them, since SlangPy cannot open Debian 12's Mesa."""
+    if "vulkan" not in config.option.markexpr:
+        config.hook.pytest_deselected(items=[it for it in items if it.get_closest_marker("vulkan")])
+        items[:] = [it for it in items if not it.get_closest_marker("vulkan")]
 
 
 def pytest_sessionstart(session):
@@ -67,6 +78,7 @@ DEVICES = {
     "webgpu": lambda: _named("webgpu"),
     "minimal": _minimal,
     "cuda": _cuda,
+    "vulkan": lambda: _named("vulkan"),
 }
 GPUS = [name for name in DEVICES if name != "cpu"]
 
@@ -101,6 +113,11 @@ def native_gpu(request):
 @pytest.fixture
 def cuda():
     return _open("cuda")
+
+
+@pytest.fixture
+def vulkan():
+    return _open("vulkan")
 
 
 @pytest.fixture

@@ -41,7 +41,7 @@ def each_config(mode, devices=None, extra=(), long_on=None):
         pytest.param(
             name, config, id=f"{name}-{config}".replace(" ", ","), marks=marks.get(name, ())
         )
-        for name in devices or discovery.KINDS
+        for name in devices or (*discovery.KINDS, *discovery.ON_REQUEST)
         for config in [*configs(name, mode), *(extra if name == "webgpu" else ())]
     ]
     return pytest.mark.parametrize(("gpu", "config"), cases, indirect=["gpu"])

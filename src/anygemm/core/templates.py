@@ -6,8 +6,10 @@ import jinja2
 
 
 def environment(backend: str) -> jinja2.Environment:
+    """`backend` may name several, with spaces between, whose folders are searched in turn."""
+    folders = [jinja2.PackageLoader(f"anygemm.backends.{it}", "kernels") for it in backend.split()]
     return jinja2.Environment(
-        loader=jinja2.PackageLoader(f"anygemm.backends.{backend}", "kernels"),
+        loader=jinja2.ChoiceLoader(folders),
         undefined=jinja2.StrictUndefined,
         extensions=["jinja2.ext.do"],
         trim_blocks=True,

@@ -18,6 +18,8 @@ HOST = Cpu()
 #: The kinds of GPU, best first. Each is a package in `backends` whose `discover()` returns its
 #: devices, best first, or raises a DeviceError that says why there are none and how to get one.
 KINDS = ("cuda", "webgpu")
+#: More kinds, which are looked for only when one is named.
+ON_REQUEST = ("vulkan",)
 
 # A rough model of a round trip to a GPU against the work on the host.
 _ROUND_TRIP_SECONDS = 5e-4
@@ -94,8 +96,8 @@ def named(device: str | Handle, source: str = "device") -> Backend:
     if not isinstance(device, str):
         raise TypeError(f"device must be a str or an ag.Device, not {type(device).__name__}")
     kind, colon, number = device.partition(":")
-    if kind not in (*KINDS, "cpu") or (colon and not number.isdecimal()):
-        known = ", ".join(f'"{kind}", "{kind}:N"' for kind in KINDS)
+    if kind not in (*KINDS, *ON_REQUEST, "cpu") or (colon and not number.isdecimal()):
+        known = ", ".join(f'"{kind}", "{kind}:N"' for kind in (*KINDS, *ON_REQUEST))
         raise ValueError(f'{source} is {device!r}, which is none of {known} and "cpu"')
     found = find(kind)
     if not found.backends:

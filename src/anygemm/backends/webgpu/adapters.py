@@ -1,6 +1,5 @@
 """Finds WebGPU's adapters, or says how to get one."""
 
-import os
 import sys
 from collections import Counter, defaultdict
 from contextlib import suppress
@@ -10,14 +9,14 @@ import wgpu
 from wgpu.backends.wgpu_native.extras import set_instance_extras
 
 from ...core.errors import DeviceError
+from ..wgsl.drivers import LINUX_ADVICE, quiet_start
 from .device import WebGpu
 
 #: OpenGL is left out: it lists the same cards again, with weaker compute support.
 _INTERFACES = ("Vulkan", "Metal", "D3D12")
 _KINDS = ("DiscreteGPU", "IntegratedGPU", "Unknown", "CPU")
 _ADVICE = {
-    "linux": "install the Vulkan loader and your GPU's driver "
-    "(on Debian or Ubuntu: apt install libvulkan1 mesa-vulkan-drivers)",
+    "linux": LINUX_ADVICE,
     "darwin": "it needs a Mac with Metal, which a virtual machine may lack",
     "win32": "install a GPU driver with DirectX 12 or Vulkan",
 }
@@ -58,12 +57,5 @@ def _enumerate() -> list[Any]:
     # Starting OpenGL takes longer than all the rest. If the program has started wgpu, so be it.
     with suppress(RuntimeError):
         set_instance_extras(backends=["Primary"])
-    # Mesa looks for a Wayland display, and prints an error if it has no folder to look in.
-    quieten = sys.platform == "linux" and "XDG_RUNTIME_DIR" not in os.environ
-    if quieten:
-        os.environ["XDG_RUNTIME_DIR"] = os.devnull
-    try:
+    with quiet_start():
         return list(wgpu.gpu.enumerate_adapters_sync())
-    finally:
-        if quieten:
-            del os.environ["XDG_RUNTIME_DIR"]

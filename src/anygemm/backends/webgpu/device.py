@@ -11,7 +11,7 @@ from ...core import memory
 from ...core.errors import DeviceError
 from ..gpu import families
 from ..gpu.family import Limits
-from ..gpu.launch import Kernel, Launch
+from ..gpu.launch import Kernel
 from ..wgsl import profiles, shaders
 from ..wgsl.device import PortableGpu
 from ..wgsl.steps import Step
@@ -31,20 +31,6 @@ DEFAULT_LIMITS = {
     "max-compute-workgroup-size-x": 256,
     "max-immediate-size": 0,
 }
-
-
-class _Errors:
-    """Turns wgpu's errors into the library's."""
-
-    def __init__(self, explain: Callable[[Exception], DeviceError]) -> None:
-        self._explain = explain
-
-    def __enter__(self) -> None:
-        """wgpu has no context to enter."""
-
-    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        if isinstance(error, wgpu.GPUError):
-            raise self._explain(error) from error
 
 
 class WebGpu(PortableGpu):
@@ -78,8 +64,8 @@ class WebGpu(PortableGpu):
         threads = min(threads, 256) if self._metal else threads
         shared_bytes = limits["max-compute-workgroup-storage-size"]
         component_stores = info["backend_type"] == "Vulkan" and not minimal
-        workgroup, errors = Limits(threads, shared_bytes, component_stores), _Errors(self._failed)
-        super().__init__(profiles.for_adapter(info), workgroup, families.space("wgsl"), errors)
+        workgroup, space = Limits(threads, shared_bytes, component_stores), families.space("wgsl")
+        super().__init__(profiles.for_adapter(info), workgroup, space, wgpu.GPUError)
 
     @cached_property
     def _device(self) -> Any:
@@ -110,9 +96,6 @@ class WebGpu(PortableGpu):
         check_alive(raw, self._device)
         self._queue.read(raw, start, data)
 
-    def encode(self, launch: Launch, pipeline: Any) -> Step:
-        return Step.of(launch, pipeline)
-
     def compile(self, kernel: Kernel) -> Any:
         return self._dispatcher.compile(kernel, checked=self._minimal)
 
@@ -128,17 +111,6 @@ class WebGpu(PortableGpu):
             "wgpu_native": native.version(),
         }
 
-    def synchronize(self) -> None:
-        with self.session:
-            if self._is_open():
-                self._queue.submit(0)
-
-    def empty_cache(self) -> None:
-        with self.session:
-            if self._is_open():
-                self._pool.trim(0)
-                self._queue.drop_staging()
-
     def measure(
         self, work: Callable[[], object], repeats: int, before: Callable[[], object] | None = None
     ) -> list[float]:
@@ -151,6 +123,5 @@ class WebGpu(PortableGpu):
         self._queue.submit(0)
         self._dispatcher.forget_buffers()
 
-    def _failed(self, error: Exception) -> DeviceError:
-        reason = " ".join(str(error).split())
-        return self._lost(reason) if native.is_lost(self._device) else self._refused(reason)
+    def _is_lost(self) -> bool:
+        return native.is_lost(self._device)

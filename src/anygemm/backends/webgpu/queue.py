@@ -1,6 +1,5 @@
 """The stream of commands to one device: batched dispatches, copies over the bus, and timers."""
 
-from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -9,32 +8,24 @@ from wgpu import BufferUsage
 
 from ...core import interrupts
 from ...core.layout import round_up
+from ..wgsl.batches import IN_FLIGHT, Batches
 from . import native
 
-#: A submission costs the host far more than a dispatch, so small ones wait for company.
-_BATCH_DISPATCHES = 32
-_BATCH_WORK = 1 << 29
-#: The host runs at most this many submissions ahead of the device.
-_IN_FLIGHT = 16
 #: Copies cross the bus in chunks, so that the host fills one while the device drains another.
 CHUNK = 8 << 20
 
 
-class Queue:
+class Queue(Batches):
     """wgpu's objects have finalisers in Python, which would swallow an interrupt outside the
     shield. So none that is done with stays in a variable across a checkpoint."""
 
     def __init__(self, device: Any, polls: bool) -> None:
         """With `polls`, it never blocks in the driver, whose wait may have no end."""
+        super().__init__()
         self._device = device
         self._polls = polls
         self._encoder: Any = None
         self._pass: Any = None
-        self._dispatches = self._work = 0
-        self._timing = self._computing = False
-        #: Whether a launch may wait for the device, which would spoil a pass that is being timed.
-        self.may_wait = True
-        self._tickets: deque[int] = deque()
         self._staging: list[Any] = []
 
     def compute_pass(self) -> Any:
@@ -43,36 +34,12 @@ class Queue:
             self._pass = self._commands().begin_compute_pass()
         return self._pass
 
-    def dispatched(self, work: int, allowance: float) -> None:
-        """`allowance` is the most work that this one had the right to bring."""
-        self._dispatches += 1
-        self._computing = True
-        self._work += work
-        full = self._dispatches >= _BATCH_DISPATCHES or self._work >= min(_BATCH_WORK, allowance)
-        if full and not self._timing:
-            # Ctrl-C cannot call back what is queued, so of long submissions there are only a few.
-            self.submit(_IN_FLIGHT if 8 * self._work < allowance else 3)
-
-    def submit(self, ahead: int = _IN_FLIGHT) -> None:
-        """Send what is recorded, then wait until at most `ahead` submissions are unfinished."""
-        self._send()
-        while len(self._tickets) > ahead:
-            if self._polls:
-                # Only the whole queue can be asked after.
-                interrupts.poll(self._is_idle)
-            else:
-                native.wait(self._device, self._tickets[0])
-                self._tickets.popleft()
-            interrupts.checkpoint()
-            # A handler may have recorded more.
-            self._send()
-
     def write(self, buffer: Any, data: np.ndarray) -> None:
         # A write overtakes dispatches that are only recorded, and they may still use the buffer.
         self.submit()
         # Behind a running product, the host goes on filling chunks. Else it reuses a few.
         self._computing = self._computing and not self._is_idle()
-        ahead = _IN_FLIGHT if self._computing else 3
+        ahead = IN_FLIGHT if self._computing else 3
         for start in range(0, data.size, CHUNK):
             chunk = data[start : start + CHUNK]
             if chunk.size % 4:
@@ -164,6 +131,14 @@ class Queue:
             encoder, self._encoder = self._commands(), None
             self._dispatches = self._work = 0
             self._tickets.append(native.submit(self._device, encoder.finish()))
+
+    def _wait(self) -> None:
+        if self._polls:
+            # Only the whole queue can be asked after.
+            interrupts.poll(self._is_idle)
+        else:
+            native.wait(self._device, self._tickets[0])
+            self._tickets.popleft()
 
     def _is_idle(self) -> bool:
         if idle := native.is_idle(self._device):

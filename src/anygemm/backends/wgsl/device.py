@@ -4,6 +4,7 @@ import gc
 import sys
 import warnings
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,24 +19,43 @@ from ..gpu.device import Gpu
 from ..gpu.families import Space
 from ..gpu.families.plain import Integer
 from ..gpu.family import Config, Limits
-from ..gpu.launch import Kernel, Plan
+from ..gpu.launch import Kernel, Launch, Plan
 from ..gpu.pool import Buffer, Pool
-from ..gpu.session import Context
 from . import pages, probe
+from .batches import Batches
 from .pacing import Pace
 from .pages import Pages
+from .steps import Step
+
+
+class _Errors:
+    """Turns a driver's errors into the library's."""
+
+    def __init__(self, kind: type[Exception], explain: Callable[[str], DeviceError]) -> None:
+        self._kind, self._explain = kind, explain
+
+    def __enter__(self) -> None:
+        """There is no context to enter."""
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if isinstance(error, self._kind):
+            raise self._explain(" ".join(str(error).split())) from error
 
 
 class PortableGpu(Gpu):
-    """A subclass opens its device as the cached property `_device`, and supplies a pool, copies
-    over the bus to and from one of the pool's buffers, and launches."""
+    """A subclass opens its device as the cached property `_device`, and supplies a pool, a queue,
+    copies over the bus to and from one of the pool's buffers, and launches."""
 
     #: The most that the device could hold, which serves to refuse the absurd at once.
     _capacity: int
     #: The limit on memory where the user has set none.
     _cap: int | None = None
 
-    def __init__(self, profile: Profile, limits: Limits, space: Space, context: Context) -> None:
+    def __init__(
+        self, profile: Profile, limits: Limits, space: Space, errors: type[Exception]
+    ) -> None:
+        """`errors` is what the driver raises."""
+        context = _Errors(errors, self._failed)
         super().__init__(profile, limits, space, context, arithmetic="flushing")
         self._proofs = probe.Proofs(self)
         self.pace = Pace(self.accelerated)
@@ -43,6 +63,13 @@ class PortableGpu(Gpu):
     @property
     @abstractmethod
     def _pool(self) -> Pool: ...
+
+    @property
+    @abstractmethod
+    def _queue(self) -> Batches: ...
+
+    @abstractmethod
+    def _is_lost(self) -> bool: ...
 
     @abstractmethod
     def _write(self, raw: Any, data: np.ndarray) -> None: ...
@@ -71,6 +98,20 @@ class PortableGpu(Gpu):
     def memory_used(self) -> int:
         with self.session:
             return self._pool.held if self._is_open() else 0
+
+    def synchronize(self) -> None:
+        with self.session:
+            if self._is_open():
+                self._queue.submit(0)
+
+    def empty_cache(self) -> None:
+        with self.session:
+            if self._is_open():
+                self._pool.trim(0)
+                self._queue.drop_staging()
+
+    def encode(self, launch: Launch, pipeline: Any) -> Step:
+        return Step.of(launch, pipeline)
 
     def reach(self, tensor: Tensor) -> Tensor | None:
         return pages.reach(tensor)
@@ -123,11 +164,11 @@ class PortableGpu(Gpu):
     def _is_open(self) -> bool:
         return "_device" in vars(self)
 
-    def _refused(self, reason: str) -> DeviceError:
-        return DeviceError(f"{self.id} ({self.name}; {self.driver}) refused some work: {reason}")
-
-    def _lost(self, reason: str) -> DeviceError:
-        """Drops all that belonged to the open device, so that the next call opens it again."""
+    def _failed(self, reason: str) -> DeviceError:
+        if not self._is_lost():
+            return DeviceError(
+                f"{self.id} ({self.name}; {self.driver}) refused some work: {reason}"
+            )
         for name in ("_device", "_queue", "_pool", "_dispatcher"):
             vars(self).pop(name, None)
         self.pipelines.clear()

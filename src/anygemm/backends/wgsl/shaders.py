@@ -22,10 +22,14 @@ TILED = (
 )
 
 
-def source(kernel: Kernel, immediates: bool) -> str:
+def options(kernel: Kernel, immediates: bool) -> dict[str, Any]:
+    """What the templates need beside the Kernel."""
     signature = kernel.config.signature or TILED
-    options = {"immediates": immediates, "bindings": BINDINGS, "signature": signature}
-    return kernel.render("wgsl", ".wgsl", **options)
+    return {"immediates": immediates, "bindings": BINDINGS, "signature": signature}
+
+
+def source(kernel: Kernel, immediates: bool) -> str:
+    return kernel.render("wgsl", ".wgsl", **options(kernel, immediates))
 
 
 def bound_roles(kernel: Kernel) -> list[str]:

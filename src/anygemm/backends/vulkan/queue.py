@@ -1,0 +1,166 @@
+"""The stream of commands to one device: batched dispatches, copies over the bus, and timers."""
+
+from collections import deque
+from collections.abc import Callable
+from ctypes import POINTER, byref, c_uint32, c_uint64, c_void_p, pointer
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ...core import interrupts
+from ..wgsl.batches import IN_FLIGHT, Batches
+from . import native, staging
+from .library import slangpy
+from .staging import Stage
+
+_Wait = native.struct(
+    1000207004, flags=c_uint32, count=c_uint32, fences=POINTER(c_uint64), values=POINTER(c_uint64)
+)
+
+
+class Queue(Batches):
+    def __init__(self, device: Any, memory_types: tuple[int, ...]) -> None:
+        super().__init__()
+        instance, _, handle = (it.value for it in device.native_handles)
+        self._device, self._handle = device, c_void_p(handle)
+        self._vk = native.Functions(instance)
+        self._new_stage = partial(Stage, self._vk, self._handle, memory_types)
+        #: The one that was used first comes first.
+        self._stages: deque[Stage] = deque()
+        self._encoder: Any = None
+        self._pass: Any = None
+        # Each submission raises this counter to its ticket.
+        self._fence, self._sent = device.create_fence(), 0
+        self._counter = pointer(c_uint64(self._fence.native_handle.value))
+
+    def compute_pass(self) -> Any:
+        """The open pass. Call `dispatched` after each use."""
+        if self._pass is None:
+            self._pass = self._commands().begin_compute_pass()
+        return self._pass
+
+    def write(self, buffer: Any, data: np.ndarray) -> None:
+        self._send()
+        # Behind a running product, the host goes on filling chunks. Else it reuses a few.
+        self._computing = self._computing and not self._is_done(self._sent)
+        ahead = IN_FLIGHT if self._computing else 3
+        for start in range(0, data.size, staging.CHUNK):
+            chunk, stage = data[start : start + staging.CHUNK], self._take_stage()
+            self._stages.append(stage)
+            stage.bytes[: chunk.size] = chunk
+            self._copy(stage, stage.upload, buffer, start, chunk.size)
+            self.submit(ahead)
+
+    def read(self, buffer: Any, start: int, data: np.ndarray) -> None:
+        starts = deque(range(0, data.size, staging.CHUNK))
+        # These are kept out of `_stages` for the time, in case a signal's handler copies too.
+        asked: deque[tuple[Stage, np.ndarray]] = deque()
+        try:
+            while starts or asked:
+                while starts and len(asked) < 2:
+                    at, stage = starts.popleft(), self._take_stage()
+                    asked.append((stage, chunk := data[at : at + staging.CHUNK]))
+                    self._copy(stage, stage.download, buffer, start + at, chunk.size)
+                stage, chunk = asked[0]
+                interrupts.wait(partial(self._is_done, stage.ticket))
+                chunk[:] = stage.bytes[: chunk.size]
+                self._stages.append(asked.popleft()[0])
+        finally:
+            self._stages.extend(stage for stage, _ in asked)
+        self.submit(0)
+
+    def drop_staging(self) -> None:
+        while self._stages:
+            self._stages.pop().free()
+
+    def release(self) -> None:
+        """Wait for all work. SlangPy frees the buffers that were dropped only then."""
+        self.submit(0)
+        with native.failures:
+            self._device.wait_for_idle()
+
+    def is_lost(self) -> bool:
+        return bool(self._vk.DeviceWaitIdle(self._handle) == native.DEVICE_LOST)
+
+    def measure(
+        self, work: Callable[[], object], repeats: int, before: Callable[[], object] | None
+    ) -> list[float]:
+        """Time each call of `work` between two of the device's timestamps, in one submission."""
+        stamps = self._device.create_query_pool(slangpy().QueryType.timestamp, 4 * repeats)
+        places = []
+        for first in range(0, 4 * repeats, 4):
+            # The first try may be interrupted, to free memory or to learn the device's pace.
+            tries = (first, True), (first + 2, False)
+            at = next((it[0] for it in tries if self._timed(work, before, stamps, *it)), None)
+            if at is None:
+                raise RuntimeError("the device's timer cannot span a copy to or from the host")
+            places.append(at)
+        self.submit(0)
+        ticks = (stamps.get_results(at, 2) for at in places)
+        return [(end - began) / self._device.info.timestamp_frequency for began, end in ticks]
+
+    def _timed(
+        self,
+        work: Callable[[], object],
+        before: Callable[[], object] | None,
+        stamps: Any,
+        at: int,
+        may_wait: bool,
+    ) -> bool:
+        """Whether all of `work` went into the submission that has the timestamps."""
+        self._timing, self.may_wait = True, may_wait
+        try:
+            if before:
+                before()
+            sent = self._sent
+            self._commands().write_timestamp(stamps, at)
+            work()
+            self._commands().write_timestamp(stamps, at + 1)
+            return self._sent == sent
+        finally:
+            self._timing, self.may_wait = False, True
+            self.submit()
+
+    def _take_stage(self) -> Stage:
+        if self._stages and self._is_done(self._stages[0].ticket):
+            return self._stages.popleft()
+        return self._new_stage()
+
+    def _copy(self, stage: Stage, way: Any, buffer: Any, start: int, size: int) -> None:
+        self._commands().execute_callback(partial(way, buffer.native_handle.value, start, size))
+        self._send()
+        stage.ticket = self._sent
+
+    def _send(self) -> None:
+        if self._encoder is not None:
+            encoder, self._encoder = self._commands(), None
+            self._dispatches = self._work = 0
+            ticket = self._sent + 1
+            with native.failures:
+                self._device.submit_command_buffers(
+                    [encoder.finish()], [], [], [self._fence], [ticket]
+                )
+            self._sent = ticket
+            self._tickets.append(ticket)
+
+    def _wait(self) -> None:
+        # `submit` asks again, so the wait need only be short enough for Ctrl-C.
+        if self._is_done(self._tickets[0], 0.05):
+            self._tickets.popleft()
+
+    def _is_done(self, ticket: int, seconds: float = 0) -> bool:
+        """SlangPy's own wait would keep every other thread out of Python."""
+        request = _Wait(count=1, fences=self._counter, values=pointer(c_uint64(ticket)))
+        patience = c_uint64(int(seconds * 1e9))
+        return not native.check(self._vk.WaitSemaphores(self._handle, byref(request), patience))
+
+    def _commands(self) -> Any:
+        """The encoder, with no pass open."""
+        if self._pass is not None:
+            ended, self._pass = self._pass, None
+            ended.end()
+        if self._encoder is None:
+            with native.failures:
+                self._encoder = self._device.create_command_encoder()
+        return self._encoder

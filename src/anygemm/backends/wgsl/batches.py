@@ -1,0 +1,53 @@
+"""When recorded work is sent to the device, and how far the host may run ahead of it."""
+
+from abc import ABC, abstractmethod
+from collections import deque
+
+from ...core import interrupts
+
+#: A submission costs the host far more than a dispatch, so small ones wait for company.
+_BATCH_DISPATCHES = 32
+_BATCH_WORK = 1 << 29
+#: The host runs at most this many submissions ahead of the device.
+IN_FLIGHT = 16
+
+
+class Batches(ABC):
+    def __init__(self) -> None:
+        self._dispatches = self._work = 0
+        self._timing = self._computing = False
+        #: Whether a launch may wait for the device, which would spoil work that is being timed.
+        self.may_wait = True
+        #: One for each submission that is not known to be finished, the oldest first.
+        self._tickets: deque[int] = deque()
+
+    @abstractmethod
+    def _send(self) -> None:
+        """Submit what is recorded, if anything, add its ticket, and start the counts again."""
+
+    @abstractmethod
+    def _wait(self) -> None:
+        """Wait for at least the oldest submission, and drop the tickets of those that are done."""
+
+    @abstractmethod
+    def drop_staging(self) -> None:
+        """Free the host memory that copies use. The device must be idle."""
+
+    def dispatched(self, work: int, allowance: float) -> None:
+        """`allowance` is the most work that this one had the right to bring."""
+        self._dispatches += 1
+        self._computing = True
+        self._work += work
+        full = self._dispatches >= _BATCH_DISPATCHES or self._work >= min(_BATCH_WORK, allowance)
+        if full and not self._timing:
+            # Ctrl-C cannot call back what is queued, so of long submissions there are only a few.
+            self.submit(IN_FLIGHT if 8 * self._work < allowance else 3)
+
+    def submit(self, ahead: int = IN_FLIGHT) -> None:
+        """Send what is recorded, then wait until at most `ahead` submissions are unfinished."""
+        self._send()
+        while len(self._tickets) > ahead:
+            self._wait()
+            interrupts.checkpoint()
+            # A handler may have recorded more.
+            self._send()
