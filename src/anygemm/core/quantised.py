@@ -46,6 +46,12 @@ class Encoding(NamedTuple):
     def bits(self) -> int:
         return sum(plane.bits for plane in self.planes)
 
+    @property
+    def halves(self) -> list[int]:
+        """Where a block has float16 fields."""
+        places = {"half": [0], "halves": [0, 2], "sixes": [0, 2], "bytes": [16], "power": []}
+        return [self.scales + at for at in places[self.scaling]]
+
 
 ENCODINGS = {
     encoding.name: encoding

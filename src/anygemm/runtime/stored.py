@@ -27,7 +27,7 @@ class Blocks(NamedTuple):
 
 def is_stored(value: Any) -> bool:
     """Whether it is a tensor of a GGUFReader. If so, the caller has imported that package."""
-    return "gguf" in sys.modules and isinstance(value, _gguf().ReaderTensor)
+    return "gguf" in sys.modules and isinstance(value, package().ReaderTensor)
 
 
 def read(tensor: Any, index: Any = None) -> Blocks | np.ndarray:
@@ -66,7 +66,7 @@ def parse_format(format: Any) -> Encoding:
 
 @interrupts.ignoring_float_errors
 def quantise(weight: np.ndarray, encoding: Encoding) -> Blocks:
-    (k, n), gguf = weight.shape, _gguf()
+    (k, n), gguf = weight.shape, package()
     if k % encoding.depth:
         raise ValueError(
             f"b is {weight.shape}, but {encoding.name} needs a K that is a multiple of "
@@ -93,7 +93,7 @@ def quantise(weight: np.ndarray, encoding: Encoding) -> Blocks:
 @interrupts.ignoring_float_errors
 def values(blocks: Blocks) -> np.ndarray:
     """The K x N values, in float32."""
-    (n, count, nbytes), gguf = blocks.data.shape, _gguf()
+    (n, count, nbytes), gguf = blocks.data.shape, package()
     if not blocks.data.size:
         return np.zeros((count * blocks.encoding.depth, n), np.float32)
     kind = gguf.GGMLQuantizationType[blocks.encoding.name.upper()]
@@ -107,7 +107,7 @@ def _settle_scales(blocks: np.ndarray, values: np.ndarray, encoding: Encoding) -
         # Its exponent wraps round below 2^-125, and all but the nearest code then fit badly.
         blocks[peaks < 2.0**-125] = 0
         return
-    halves = [blocks[..., at : at + 2].copy().view("<f2")[..., 0] for at in _halves(encoding)]
+    halves = [blocks[..., at : at + 2].copy().view("<f2")[..., 0] for at in encoding.halves]
     if not (finite := np.isfinite(halves).all(axis=0)).all():
         raise ValueError(
             f"b has values as large as {peaks[~finite].max():g}, which overflow the float16 scales "
@@ -115,16 +115,10 @@ def _settle_scales(blocks: np.ndarray, values: np.ndarray, encoding: Encoding) -
         )
 
 
-def _halves(encoding: Encoding) -> list[int]:
-    """Where a block has float16 fields."""
-    places = {"half": [0], "halves": [0, 2], "sixes": [0, 2], "bytes": [16], "power": []}
-    return [encoding.scales + at for at in places[encoding.scaling]]
-
-
 def _swapped(blocks: np.ndarray, encoding: Encoding) -> np.ndarray:
     """The blocks of a big-endian file, in which only the float16 fields are turned round."""
     order = np.arange(encoding.nbytes)
-    for at in _halves(encoding):
+    for at in encoding.halves:
         order[at : at + 2] = at + 1, at
     return blocks[..., order]
 
@@ -137,7 +131,8 @@ def _expert(index: Any, count: int, name: str) -> int:
     return operator.index(index)
 
 
-def _gguf() -> Any:
+def package() -> Any:
+    """gguf, which is imported only when it is needed."""
     try:
         import gguf
     except ModuleNotFoundError as error:
