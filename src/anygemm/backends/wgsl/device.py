@@ -11,7 +11,7 @@ import numpy as np
 
 from ...core import memory
 from ...core.backend import Tensor
-from ...core.errors import DeviceError
+from ...core.errors import DeviceError, OutOfMemoryError, too_large
 from ...core.layout import Layout, Shape
 from ..gpu.chooser import Profile
 from ..gpu.copies import plan_random
@@ -77,15 +77,20 @@ class PortableGpu(Gpu):
     @abstractmethod
     def _read(self, raw: Any, start: int, data: np.ndarray) -> None: ...
 
+    def empty(self, layout: Layout, nbytes: int = 0) -> Tensor:
+        if not layout.format.encoding or layout.footprint() <= self.largest_array:
+            return super().empty(layout, nbytes)
+        try:
+            with self.session:
+                size = pages.page_size(layout, self.largest_array)
+                return Tensor(self, self._pages(layout.footprint(), size), layout)
+        except OutOfMemoryError as error:
+            raise too_large(layout, str(error)) from None
+
     def allocate(self, nbytes: int) -> Buffer | Pages:
         if nbytes <= self.largest_array:
             return self._pool.take(nbytes)
-        if nbytes > self.room():
-            gc.collect()  # As the pool does before it gives up.
-        if nbytes > self.room():
-            raise memory.exhausted(nbytes, self._pool.in_use)
-        sizes = (min(self.largest_array, left) for left in range(nbytes, 0, -self.largest_array))
-        return Pages([self._pool.take(size) for size in sizes], self.largest_array)
+        return self._pages(nbytes, self.largest_array)
 
     def room(self) -> int:
         with self.session:
@@ -160,6 +165,13 @@ class PortableGpu(Gpu):
                 RuntimeWarning,
                 stacklevel=2,
             )
+
+    def _pages(self, nbytes: int, size: int) -> Pages:
+        if nbytes > self.room():
+            gc.collect()  # As the pool does before it gives up.
+        if nbytes > self.room():
+            raise memory.exhausted(nbytes, self._pool.in_use)
+        return Pages([self._pool.take(min(size, left)) for left in range(nbytes, 0, -size)], size)
 
     def _is_open(self) -> bool:
         return "_device" in vars(self)

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...core.backend import Tensor
-from ...core.dtypes import ITEMSIZE
-from ...core.layout import ceil_div
+from ...core.errors import OutOfMemoryError
+from ...core.layout import Layout, ceil_div
 from ..gpu.pool import Buffer
 
 
@@ -29,12 +29,27 @@ def runs(buffer: Buffer | Pages, start: int, count: int) -> Iterator[tuple[Buffe
         yield buffer.buffers[page], low - page * size, slice(low - start, high - start)
 
 
+def page_size(layout: Layout, largest: int) -> int:
+    """A quantised weight is cut only between runs of 32 columns, so its pages hold whole runs."""
+    if not layout.format.encoding:
+        return largest
+    run = layout._replace(shape=(layout.shape[0], 32)).footprint()
+    if run > largest or layout.strides[0] != layout.format.block[1]:
+        raise OutOfMemoryError(f"its columns are too long for buffers of {largest:,} bytes")
+    return largest // run * run
+
+
+def _length(tensor: Tensor) -> int:
+    """A page's, in the units of the strides."""
+    return int(tensor.buffer.size) // tensor.layout.format.itemsize(tensor.layout.dtype)
+
+
 def reach(tensor: Tensor) -> Tensor | None:
     """The view within its one buffer, or None if it spans several."""
     if type(tensor.buffer) is not Pages:
         return tensor
     layout = tensor.layout
-    length, (low, high) = tensor.buffer.size // ITEMSIZE[layout.dtype], layout.span()
+    length, (low, high) = _length(tensor), layout.span()
     page = low // length
     if high > (page + 1) * length:
         return None
@@ -46,7 +61,7 @@ def _cut(tensor: Tensor) -> tuple[int, int]:
     """The slowest axis, and the index there that holds the middle one of the pages' borders."""
     layout = tensor.layout
     axis = next(axis for axis in layout.memory_order() if layout.shape[axis] > 1)
-    length, (low, high) = tensor.buffer.size // ITEMSIZE[layout.dtype], layout.span()
+    length, (low, high) = _length(tensor), layout.span()
     border = (low // length + (high - 1) // length + 1) // 2 * length
     size, stride = layout.shape[axis], layout.strides[axis]
     index = min(max((border - low) // abs(stride), 1), size - 1)
