@@ -10,6 +10,7 @@ import numpy as np
 from ...core.modes import MODES
 from ...spec import reference
 from .. import truth
+from . import quantised
 from .suite import Case, Operands
 
 Fetch = Callable[[Any], np.ndarray]
@@ -40,7 +41,14 @@ class Sample:
             return outputs.tobytes() == reference.convert(self._exact, outputs.dtype).tobytes()
         if MODES[mode].reproducible:
             return self._truth(mode, outputs.dtype).matches(outputs)
-        return self.is_close(outputs)
+        if self.is_close(outputs):
+            return True
+        if not (case := self._case).format:
+            return False
+        # `fast` need not round a quantised weight's values to a's type.
+        weight = quantised.seeded(case.format, case.k, case.n)
+        values = weight.values[weight.columns[self._cols]].T
+        return truth.in_float64(self._a, values).matches(outputs)
 
     def is_close(self, outputs: np.ndarray, narrow_sums: bool = False) -> bool:
         """Against float64. `narrow_sums` lets a peer round partial sums to the result's type."""

@@ -10,6 +10,7 @@ import torch
 
 from ...core import dtypes
 from ...core.layout import Shape
+from . import quantised
 from .peer import Peer
 from .suite import Case, Operands
 from .timing import GPU_SWEEPS, SCRATCH, THOROUGH, Effort, Work
@@ -51,7 +52,12 @@ class CuBlas(Peer):
             values = random(shape, seed, self._device)
             return values.to(getattr(torch, stored)).to(getattr(torch, dtype))
 
-        return case.operands(make)
+        if not case.format:
+            return case.operands(make)
+        weight = quantised.seeded(case.format, case.k, case.n)
+        values, columns = (torch.tensor(x, device=self._device) for x in weight[1:])
+        rounded = values.to(getattr(torch, case.dtype)).to(getattr(torch, dtype))
+        return case.operands(make, rounded[columns].mT)
 
     def product(self, case: Case, operands: Operands) -> Callable[[], Any]:
         a, b, bias = operands

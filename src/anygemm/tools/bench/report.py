@@ -26,6 +26,8 @@ class Row(TypedDict):
     layout: str
     #: The sizes are smaller than the suite's.
     scaled: bool
+    #: How b is quantised, if it is. `ours` is then the time with that weight, packed.
+    format: str | None
     flops: int
     bytes: int
     ours: Timing
@@ -35,6 +37,9 @@ class Row(TypedDict):
     #: Where the peer is another library, and NumPy is quick.
     numpy: Timing | None
     classic: dict[str, Timing]
+    #: For a quantised b. "expanded" is anygemm with b's values packed in a's type, and "fast" is
+    #: anygemm's `fast` with the quantised weight, if the mode is another.
+    own: dict[str, Timing]
     ratio: float | None
     packed_ratio: float | None
     #: Of the times in a loop.
@@ -137,7 +142,7 @@ def wrong(rows: list[Row], figures: list[Figure]) -> list[str]:
     results: list[tuple[str, str, Timing | None]] = []
     for row in rows:
         timings = {"anygemm": row["ours"], "packed": row["packed"], "peer": row["peer"]}
-        timings |= {"NumPy": row["numpy"], **row["classic"]}
+        timings |= {"NumPy": row["numpy"], **row["classic"], **row["own"]}
         results += [(row["name"], who, timing) for who, timing in timings.items()]
     for figure in figures:
         results.append((figure["name"], "anygemm", figure["ours"]))

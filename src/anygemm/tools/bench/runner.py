@@ -10,12 +10,14 @@ from ...backends.gpu.device import Gpu
 from ...backends.gpu.family import Config
 from ...core import dtypes
 from ...core.backend import Backend
+from ...core.layout import round_up
 from ...core.modes import MODES
+from ...core.quantised import ENCODINGS
 from ...runtime import arguments, discovery
-from . import drawing, figures, report, suite
+from . import drawing, figures, quantised, report, suite
 from .check import Sample
 from .peer import NumPy, Peer
-from .report import Report, Row
+from .report import Report, Row, Timing
 from .subject import CLASSIC, Subject
 from .suite import Case
 from .timing import BRIEF, THOROUGH, Effort
@@ -38,14 +40,19 @@ def run(
     classic: bool = False,
     random: int = 0,
     seed: int = 0,
+    formats: Sequence[str] = (),
     progress: Callable[[int, int, str], None] = lambda done, total, text: None,
 ) -> Report:
-    """Time the given ([batch,] m, k, n) at full size, or `random` shapes, or else the suite."""
+    """Time the given ([batch,] m, k, n) at full size, or `random` shapes, or else the suite.
+
+    With `formats`, b is quantised in each of them in turn, and the suite is that of such weights.
+    """
     arguments.check_mode(mode)
     dtype = MODES[mode].usual_dtype if dtype is None else dtypes.parse(dtype, "dtype")
     if layout not in (None, *suite.LAYOUTS):
         raise ValueError(f"layout must be one of {', '.join(suite.LAYOUTS)}, not {layout!r}")
     arguments.check_mode(mode, [("dtype", dtype)])
+    formats = [_format(name, mode, shapes) for name in formats]
     backend = discovery.choose(device, None, discovery.Needs((dtype,)))
     configs = _classic(backend, mode) if classic else {}
     effort = BRIEF if random else THOROUGH
@@ -60,10 +67,17 @@ def run(
         cases = drawing.draw(random, seed, dtype, partial(subject.fits, seconds=_RANDOM_SECONDS))
         cases = [case._replace(layout=layout or case.layout) for case in cases]
         subject.compile(cases)
+    elif formats:
+        cases = [Case.of(shape, "NT", dtype) for shape in shapes] or _weight_suite(subject, dtype)
+        cases = [
+            case._replace(name=f"{name}, {case.name}", format=name)
+            for name in formats
+            for case in cases
+        ]
     else:
         cases = [Case.of(shape, layout or "NN", dtype) for shape in shapes]
         cases = cases or _suite(subject, peer, layout, dtype)
-    extras = figures.ALL if mode == "fast" and not (shapes or random) else ()
+    extras = figures.ALL if mode == "fast" and not (shapes or random or formats) else ()
     total = len(cases) + len(extras)
     rows, found = [], []
     for case in cases:
@@ -102,6 +116,21 @@ def _classic(backend: Backend, mode: str) -> dict[str, Config]:
     return CLASSIC
 
 
+def _format(given: str, mode: str, shapes: Sequence[tuple[int, ...]]) -> str:
+    if (name := given.lower()) not in ENCODINGS:
+        raise ValueError(f"format must be one of {', '.join(ENCODINGS)}, not {given!r}")
+    if not MODES[mode].quantised:
+        raise ValueError(f'{mode} mode takes no quantised weight; use mode="exact"')
+    depth = ENCODINGS[name].depth
+    for case in (Case.of(shape, "NT", "float32") for shape in shapes):
+        if case.batch > 1 or case.k % depth:
+            raise ValueError(
+                f"a {name} weight is one matrix whose K is a multiple of {depth}, "
+                f"but the shape is {case.name}"
+            )
+    return name
+
+
 def _gpu_peer(backend: Backend, cold: bool, effort: Effort) -> Peer | None:
     if not (backend.accelerated and find_spec("torch")):
         return None
@@ -129,6 +158,14 @@ def _suite(subject: Subject, peer: Peer, layout: str | None, dtype: str) -> list
     return list(distinct.values())
 
 
+def _weight_suite(subject: Subject, dtype: str) -> list[Case]:
+    cases = suite.quantised()
+    fits = partial(subject.fits, seconds=_PASS_SECONDS / len(cases))
+    fitted = (case._replace(dtype=dtype).shrink(fits) for case in cases)
+    depth = max(encoding.depth for encoding in ENCODINGS.values())
+    return [case._replace(k=round_up(case.k, depth)) for case in fitted]
+
+
 def _row(
     case: Case,
     subject: Subject,
@@ -137,14 +174,23 @@ def _row(
     numpy: NumPy,
     configs: dict[str, Config],
 ) -> Row:
+    def with_packed(b: object, mode: str) -> Timing:
+        weight = api.pack(b, mode=mode, device=subject.device)
+        return subject.time(case, operands._replace(b=weight), sample)
+
     operands = subject.operands(case)
     sample = Sample(case, operands, Array.numpy)
-    ours = subject.time(case, operands, sample)
-    packed, thorough = None, subject.effort is not BRIEF
-    if thorough and case.batch == 1 and not case.gemv:
-        weight = api.pack(operands.b, mode=subject.mode)
-        packed = subject.time(case, operands._replace(b=weight), sample)
-        del weight
+    packed, own, thorough = None, {}, subject.effort is not BRIEF
+    if case.format:
+        blocks = quantised.seeded(case.format, case.k, case.n).whole()
+        ours = with_packed(blocks, subject.mode)
+        own["expanded"] = with_packed(operands.b, subject.mode)
+        if subject.mode != "fast":
+            own["fast"] = with_packed(blocks, "fast")
+    else:
+        ours = subject.time(case, operands, sample)
+        if thorough and case.batch == 1 and not case.gemv:
+            packed = with_packed(operands.b, subject.mode)
     classic = {name: subject.time(case, operands, sample, it) for name, it in configs.items()}
 
     if case.softmax:
@@ -155,13 +201,13 @@ def _row(
     theirs = peer.time(case, operands, sample, peer_dtype)
     host = None
     quick = case.flops <= _NUMPY_FLOPS and case.nbytes <= _NUMPY_BYTES and not case.gelu
-    if thorough and peer is not numpy and quick:
+    if thorough and peer is not numpy and quick and not case.format:
         host = numpy.time(case, operands, sample, numpy.dtype_for(peer_dtype))
 
     return Row(
         name=case.name, batch=case.batch, m=case.m, k=case.k, n=case.n, layout=case.layout,
-        scaled=case.scaled, flops=case.flops, bytes=case.nbytes,
-        ours=ours, packed=packed, peer=theirs, numpy=host, classic=classic,
+        scaled=case.scaled, format=case.format, flops=case.flops, bytes=case.nbytes,
+        ours=ours, packed=packed, peer=theirs, numpy=host, classic=classic, own=own,
         ratio=report.ratio(ours, theirs), packed_ratio=report.ratio(packed, theirs),
         loop_ratio=report.loop_ratio(ours, theirs),
     )  # fmt: skip

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ... import api
-from ...array import Array
+from ...array import Array, Packed
 from ...backends.gpu.device import Gpu
 from ...backends.gpu.families.direct import Direct
 from ...backends.gpu.families.tiled import Tiled
@@ -19,12 +19,13 @@ from ...backends.gpu.family import Config
 from ...backends.gpu.launch import Kernel, Launch
 from ...backends.gpu.mode import Choice
 from ...core.backend import Backend, Tensor
-from ...core.dtypes import ITEMSIZE
+from ...core.dtypes import ITEMSIZE, NUMPY
 from ...core.layout import Layout, Shape
 from ...core.modes import MODES
 from ...core.problem import Numerics, describe
 from ...device import Device
 from ...spec import reference
+from . import quantised
 from .check import Sample
 from .report import Timing
 from .suite import Case, Operands
@@ -59,6 +60,11 @@ class Subject:
         return api.asarray(api.random(shape, seed, device=self.device), dtype=dtype)
 
     def operands(self, case: Case) -> Operands:
+        """A quantised b comes as its values in a's type."""
+        if case.format:
+            weight = quantised.seeded(case.format, case.k, case.n)
+            values = weight.values.astype(NUMPY[case.dtype])[weight.columns]
+            return case.operands(self.random, api.asarray(values, device=self.device).mT)
         operands = case.operands(self.random)
         if not case.softmax:
             return operands
@@ -91,13 +97,14 @@ class Subject:
     def time(
         self, case: Case, operands: Operands, sample: Sample, config: Config | None = None
     ) -> Timing:
-        """With a `config`, every launch uses that kernel."""
+        """With a `config`, every launch uses that kernel. A packed b brings its own mode."""
         a, b, bias = operands
+        mode = b.mode if isinstance(b, Packed) else self.mode
         # Noise, or a kernel that writes nothing would pass on the last one's result.
         out = self.random(case.result, 4, case.dtype)
         product, b = (api.gemv, b[:, 0]) if case.gemv else (api.matmul, b)
         activation = "gelu" if case.gelu else None
-        work = partial(product, a, b, bias=bias, activation=activation, mode=self.mode, out=out)
+        work = partial(product, a, b, bias=bias, activation=activation, mode=mode, out=out)
         forced: Any = nullcontext()
         if config and isinstance(self.backend, Gpu):
             forced = self.backend.force(Choice(config))
@@ -105,7 +112,7 @@ class Subject:
             measure = partial(self.backend.measure, work, before=self.evict)
             seconds = median_seconds(measure, self.backend.accelerated, self.effort)
             in_loop = loop_seconds(work, self.backend.synchronize, seconds, self.effort)
-        correct = sample.matches(sample.outputs(out).numpy(), self.mode)
+        correct = sample.matches(sample.outputs(out).numpy(), mode)
         return Timing(seconds=seconds, loop_seconds=in_loop, correct=correct)
 
     def _sweep(self) -> Work:

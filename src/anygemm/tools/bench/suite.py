@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ...core.dtypes import ITEMSIZE
 from ...core.layout import Shape, round_up
+from ...core.quantised import ENCODINGS
 
 LAYOUTS = ("NN", "NT", "TN", "TT")
 
@@ -31,6 +32,8 @@ class Case(NamedTuple):
     dtype: str = "float32"
     #: b's type, where it is not a's.
     weight_dtype: str | None = None
+    #: b is a seeded weight that is quantised in this way.
+    format: str | None = None
     #: Call `gemv`, with b's one column as the vector.
     gemv: bool = False
     #: Add a bias and apply gelu.
@@ -54,6 +57,8 @@ class Case(NamedTuple):
     def nbytes(self) -> int:
         """The least traffic to memory: each operand and the result once."""
         weight = self.k * self.n * ITEMSIZE[self.weight_dtype or self.dtype]
+        if self.format:
+            weight = self.k * self.n // ENCODINGS[self.format].depth * ENCODINGS[self.format].nbytes
         return self.batch * (self.m * (self.k + self.n) * ITEMSIZE[self.dtype] + weight)
 
     @property
@@ -70,7 +75,7 @@ class Case(NamedTuple):
     def stack(self, rows: int, cols: int) -> Shape:
         return (rows, cols) if self.batch == 1 else (self.batch, rows, cols)
 
-    def operands(self, random: Callable[[Shape, int, str], Any]) -> Operands:
+    def operands(self, random: Callable[[Shape, int, str], Any], b: Any = None) -> Operands:
         """`random(shape, seed, dtype)` is one library's way to the seeded generator."""
 
         def matrix(rows: int, cols: int, stored: str, seed: int, dtype: str) -> Any:
@@ -79,7 +84,8 @@ class Case(NamedTuple):
             return random(self.stack(rows, cols), seed, dtype)
 
         a = matrix(self.m, self.k, self.layout[0], 1, self.dtype)
-        b = matrix(self.k, self.n, self.layout[1], 2, self.weight_dtype or self.dtype)
+        if b is None:
+            b = matrix(self.k, self.n, self.layout[1], 2, self.weight_dtype or self.dtype)
         return Operands(a, b, random((self.n,), 3, self.dtype) if self.gelu else None)
 
     def shrink(self, fits: Callable[["Case"], bool]) -> "Case":
@@ -101,6 +107,12 @@ def standard() -> dict[str, Case]:
     """The suite of `fast`, and of `fixed` and `tensor` on a GPU, by name."""
     text = resources.files("anygemm").joinpath("data/shapes.json").read_text("utf-8")
     return {row["name"]: Case(**row) for row in json.loads(text)["shapes"]}
+
+
+def quantised() -> list[Case]:
+    """From one decoded token to a long prompt, times a weight of Llama 3 8B's size."""
+    rows = (1, 16, 64, 512, 4096)
+    return [Case(f"{m} row" + "s" * (m > 1), m, 4096, 14336, layout="NT") for m in rows]
 
 
 def reproducible(on_gpu: bool) -> list[Case]:

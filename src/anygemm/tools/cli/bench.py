@@ -2,16 +2,19 @@
 
 import json
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
+from ...core.quantised import ENCODINGS
 from ..bench.report import Report, Row, Summary, Timing, ratio, ratio_text, shown, sizes
 from . import drafts, options, output
 
 #: Below this many operations for each byte, memory sets a product's speed on most devices.
 _MEMORY_BOUND = 10
+_OWN = {"expanded": "with the weight's values in a's type", "fast": "in fast mode"}
 
 
 def bench(
@@ -24,6 +27,12 @@ def bench(
     ] = None,
     seed: Annotated[
         int | None, typer.Option(metavar="S", help="What --random draws from; 0 by default.")
+    ] = None,
+    formats: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--format", metavar="NAME", help=f"Quantise b: {', '.join(ENCODINGS)}. Repeatable."
+        ),
     ] = None,
     device: options.Device = None,
     dtype: options.Dtype = None,
@@ -45,6 +54,9 @@ def bench(
         raise typer.BadParameter("it cannot go with --shape", param_hint="--random")
     if seed is not None and not random:
         raise typer.BadParameter("it needs --random N", param_hint="--seed")
+    if formats and (random or layout or classic):
+        other = "--random" if random else "--layout" if layout else "--classic"
+        raise typer.BadParameter(f"it cannot go with {other}", param_hint="--format")
     draw = _plotter(plot) if plot else None
     with output.progress() as progress:
         report = runner.run(
@@ -56,6 +68,7 @@ def bench(
             classic=classic,
             random=random or 0,
             seed=seed or 0,
+            formats=formats or (),
             progress=progress,
         )
     if as_json:
@@ -115,6 +128,11 @@ def show(report: Report) -> None:
     if packed := any(row["packed"] for row in rows):
         columns["packed"] = lambda row: ratio_text(row["packed_ratio"]) if row["packed"] else ""
         legend.append("packed: the ratio with b packed beforehand")
+    for name in rows[0]["own"]:
+        # The peer reads more bytes than we do, so GB/s would not compare.
+        columns[peer] = lambda row: _time(row["peer"])
+        columns[name] = partial(_against_own, name)
+        legend.append(f"{name}: speed as a multiple of anygemm's own {_OWN[name]}")
     if any(row["numpy"] for row in rows):
         columns["NumPy"] = lambda row: _speed(row, row["numpy"]) if row["numpy"] else ""
     classic = dict.fromkeys(name for row in rows for name in row["classic"])
@@ -154,6 +172,10 @@ def _show_summary(summary: Summary, packed: bool, drawn: bool) -> None:
         spreads = {"ratio": summary["percentiles"], "loop": summary["loop_percentiles"]}
         cells = ([name, *map(ratio_text, spread.values())] for name, spread in spreads.items())
         output.print_table(["percentile", *summary["percentiles"]], cells, left=1)
+
+
+def _against_own(name: str, row: Row) -> str:
+    return ratio_text(ratio(row["ours"], row["own"][name]))
 
 
 def _time(timing: Timing, clock: Literal["seconds", "loop_seconds"] = "seconds") -> str:
