@@ -83,7 +83,7 @@ def _run(words: list[str]) -> int:
     except _UsageError as error:  # type: ignore[misc]
         _say(error.format_message())
         return 2
-    except (ValueError, TypeError, OSError, MemoryError, DeviceError) as error:
+    except (ValueError, TypeError, OSError, MemoryError, ImportError, DeviceError) as error:
         _say(str(error) or type(error).__name__)
         return 1
 

@@ -20,6 +20,8 @@ TENSOR_TYPES = {"F16": "float16", "BF16": "bfloat16", "F32": "float32", "F64": "
 _IN_MEMORY = 8 << 20
 #: The longest header that the safetensors format allows.
 _LONGEST_HEADER = 100_000_000
+#: The other files that hold many arrays, by their first bytes.
+_COLLECTIONS = {b"PK\3\4": "an archive, as .npz and .pt files are", b"GGUF": "a GGUF file"}
 
 
 def tensors(file: IO[bytes]) -> dict[str, Any]:
@@ -43,14 +45,14 @@ def check_format(path: Path, dtype: str) -> None:
 
 def check_not_a_checkpoint(path: Path) -> None:
     """By its header alone, so that a link of another name or a half-copied file is spared too."""
-    count, archive = 0, False
+    count, kind = 0, None
     with suppress(FileNotFoundError, ValueError, TypeError), path.open("rb") as file:
-        if not (archive := file.peek(4).startswith(b"PK\3\4")):
+        if not (kind := _COLLECTIONS.get(file.peek(4)[:4])):
             count = len(tensors(file))
-    if archive:
+    if kind:
         raise ValueError(
-            f"cannot write {path}: it is an archive, as .npz and .pt files are, and the result "
-            "would replace all that it holds; name another file"
+            f"cannot write {path}: it is {kind}, and the result would replace all that it holds; "
+            "name another file"
         )
     if count > 1:
         raise ValueError(

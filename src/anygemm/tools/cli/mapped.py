@@ -53,14 +53,18 @@ def multiply(
     device: Device,
     progress: Progress,
 ) -> None:
-    """Run a call that was checked with the stand-ins of `arrays`, which are dense."""
+    """Run a call that was checked with the stand-ins of `arrays`, which are dense.
+
+    An operand that is not among them is packed, and stays where it is.
+    """
 
     def after_block(done: int, total: int) -> None:
-        _release(out)
+        release(out)
         progress(done, total)
 
     inputs = {
-        role: Tensor(_FILES, arrays[role].ravel("K"), x.layout) for role, x in call.inputs.items()
+        role: Tensor(_FILES, arrays[role].ravel("K"), x.layout) if role in arrays else x
+        for role, x in call.inputs.items()
     }
     # A write then maps its own page alone, and not the rest of a wide row.
     _advise(out, "MADV_RANDOM")
@@ -74,19 +78,24 @@ def digest(array: np.ndarray, progress: Progress) -> str:
     most = min((memory.limit() or _LARGEST_SLAB) // 4, _LARGEST_SLAB)
     sha, done = hashlib.sha256(), 0
     for slab in host.slabs(array, _WINDOW if array.flags.c_contiguous else max(most, _WINDOW)):
-        words = _load(slab, "C").view(f"u{slab.itemsize}")
-        sha.update(words.astype(words.dtype.newbyteorder("<"), copy=False).data)
+        sha.update(little_endian(_load(slab, "C")))
         done += slab.size
         if array.nbytes > _LARGEST_SLAB:
             progress(done, array.size)
     return sha.hexdigest()
 
 
+def little_endian(array: np.ndarray) -> memoryview:
+    """The bytes of a row-major array, as a digest takes them."""
+    words = array.view(f"u{array.itemsize}")
+    return words.astype(words.dtype.newbyteorder("<"), copy=False).data
+
+
 def windows(array: np.ndarray) -> Iterator[np.ndarray]:
     """The parts of a row-major array in order. Each is given back when the next is asked for."""
     for window in host.slabs(array.reshape(-1), _WINDOW):
         yield window
-        _release(window)
+        release(window)
 
 
 def _load(block: np.ndarray, order: Any = "K") -> np.ndarray:
@@ -102,8 +111,8 @@ def copy_into(source: np.ndarray, target: np.ndarray) -> None:
     low, high = byte_bounds(source)
     if high - low <= _WINDOW or source.size == 0:
         np.copyto(target, source, casting="unsafe")
-        _release(source)
-        _release(target)
+        release(source)
+        release(target)
         return
     outer = max(range(source.ndim), key=lambda at: source.strides[at] * (source.shape[at] > 1))
     halves = (np.array_split(x, 2, outer) for x in (source, target))
@@ -111,7 +120,7 @@ def copy_into(source: np.ndarray, target: np.ndarray) -> None:
         copy_into(*pair)
 
 
-def _release(array: np.ndarray) -> None:
+def release(array: np.ndarray) -> None:
     """The pages stay in the system's cache, and what was written to them is kept."""
     _advise(array, "MADV_DONTNEED")
 

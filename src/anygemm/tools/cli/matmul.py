@@ -9,11 +9,14 @@ from typing import IO, Annotated, Any
 import numpy as np
 import typer
 
+from ... import api
 from ...core import dtypes, memory
+from ...core.modes import MODES
 from ...core.problem import ACTIVATIONS
 from ...device import Device
 from ...runtime import arguments, discovery
-from . import drafts, files, mapped, options, output, sources
+from ...runtime.stored import Blocks
+from . import drafts, files, ggufs, mapped, options, output, sources
 from .sources import Source
 
 
@@ -104,8 +107,10 @@ def _compute(
 
     The maps end with this call, because Windows cannot rename or replace a file that is mapped.
     """
-    found = {role: sources.find(name, cast) for role, name in names.items()}
+    found = sources.find(names, cast)
     try:
+        if found["b"].quantised and not MODES[keywords["mode"]].quantised:
+            raise ValueError(f'{keywords["mode"]} mode takes no quantised b; use mode="exact"')
         call = _check(found, transposed, keywords)
         # With no work to weigh, this only asks whether a device that was named has the types.
         discovery.choose(device, None, call.needs._replace(flops=0))
@@ -122,14 +127,32 @@ def _compute(
     else:
         result = files.scratch(call.result.shape, dtypes.NUMPY[call.result.dtype])
 
-    arrays = _turned({role: source.load() for role, source in found.items()}, transposed)
+    b, mode = found["b"], call.numerics.mode
+    blocks = None if "b" in transposed else _packable(b, device, call)
+    loaded = {role: x.load() for role, x in found.items() if not (blocks and role == "b")}
+    arrays = _turned(loaded, transposed)
     keywords = keywords | {role: mapped.stand_in(array) for role, array in arrays.items()}
-    chosen = Device(discovery.choose(device, None, arguments.check(**keywords).needs))
+    needs = call.needs if blocks else arguments.check(**keywords).needs
+    chosen = Device(discovery.choose(device, None, needs))
+    if blocks:
+        keywords["b"] = api.pack(blocks, mode=mode, device=chosen)
     with output.percent("multiplying") as progress:
         mapped.multiply(arguments.check(**keywords, out=result), arrays, result, chosen, progress)
-    mode = call.numerics.mode
     entries = {role: _describe(role, x, mode) for role, x in (arrays | {"result": result}).items()}
-    return {"device": chosen.id, "mode": mode, "output": None, "arrays": entries}
+    if blocks:
+        digest = None if mode == "fast" else ggufs.digest(blocks, b.dtype.name)
+        entries["b"] = {"shape": b.shape, "dtype": b.dtype.name, "digest": digest}
+    ordered = {role: entries[role] for role in (*found, "result")}
+    return {"device": chosen.id, "mode": mode, "output": None, "arrays": ordered}
+
+
+def _packable(b: Source, device: str | None, call: arguments.Call) -> Blocks | None:
+    """b's blocks, if it is one quantised matrix that the device can hold with room to spare."""
+    blocks = b.quantised.columns if b.quantised and len(b.shape) == 2 else None
+    if not isinstance(blocks, Blocks):
+        return None
+    room = discovery.choose(device, None, call.needs).room()
+    return blocks if 4 * blocks.data.nbytes <= room else None
 
 
 def _check(

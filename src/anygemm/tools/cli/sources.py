@@ -1,4 +1,4 @@
-"""Arrays as the command line names them: in .npy, .npz and .safetensors files, or seeded.
+"""Arrays as the command line names them: in .npy, .npz, .safetensors and .gguf files, or seeded.
 
 Files are mapped and never loaded, so that an array may be larger than memory.
 """
@@ -8,9 +8,9 @@ import json
 import os
 import re
 import zipfile
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -20,15 +20,17 @@ from numpy.lib import format as npy
 
 from ...core import dtypes
 from ...core.layout import Shape
+from ...runtime.stored import Blocks
 from ...spec import reference
-from . import files, mapped
+from . import files, ggufs, mapped
 
 FORMS = (
-    "FILE.npy, FILE.npz[:ARRAY], FILE.safetensors[:TENSOR], FILE.safetensors.index.json:TENSOR "
-    "or random:768x768:SEED"
+    "FILE.npy, FILE.npz[:ARRAY], FILE.safetensors[:TENSOR], FILE.safetensors.index.json:TENSOR, "
+    "FILE.gguf[:TENSOR[:EXPERT]] or random:768x768:SEED"
 )
 # Splitting at the suffix leaves the colons of a drive letter and of a tensor's name alone.
-_NAMED = re.compile(r"(.*?\.(npz|safetensors|safetensors\.index\.json))(?::(.*))?", re.I | re.S)
+_NAMED = re.compile(r"(.*?\.(npz|gguf|safetensors(?:\.index\.json)?))(?::(.*))?", re.I | re.S)
+_EXPERT = re.compile(r"(.*):([0-9]+)", re.S)
 _RANDOM = re.compile(r"random:(\d+(?:x\d+)*):(\d+)")
 _CONVERSIONS = {
     (".csv",): 'np.save("x.npy", np.loadtxt(FILE, "float32", delimiter=","))',
@@ -46,16 +48,31 @@ class Source(NamedTuple):
     shape: Shape
     dtype: np.dtype[Any]
     load: Callable[[], np.ndarray]
+    #: A quantised tensor, as it is stored. `load` would expand it.
+    quantised: ggufs.Weight | None = None
 
     @staticmethod
     def of(array: np.ndarray) -> "Source":
         return Source(array.shape, array.dtype, lambda: np.asarray(array))
 
 
-def find(name: str, dtype: str | None = None) -> Source:
-    """A dense array, cast to `dtype` if that is given. Every error holds the name."""
+Tensors = Callable[[Path], dict[str, Any]]
+
+
+def find(names: Mapping[str, str], dtype: str | None = None) -> dict[str, Source]:
+    """Dense arrays by role, cast to `dtype` if that is given. Every error holds the name."""
+    # A GGUF file's header takes seconds to read, so operands from one file share that.
+    tensors = cache(ggufs.tensors)
+    found = {role: _typed(name, dtype, tensors) for role, name in names.items()}
+    if found["b"].quantised:
+        # As in `ag.matmul`, the values of a quantised b are rounded to a's type.
+        found["b"] = _typed(names["b"], dtypes.name_of(found["a"].dtype), tensors)
+    return found
+
+
+def _typed(name: str, dtype: str | None, tensors: Tensors) -> Source:
     with _reading(name):
-        source = _find(name)
+        source = _find(name, tensors)
         np.broadcast_to(0, source.shape)  # NumPy refuses a shape that no array can have.
     if dtypes.name_of(source.dtype) is None and not (dtype and source.dtype.kind in "biu"):
         raise TypeError(f"{name} holds {source.dtype}, {_cure(source.dtype)}")
@@ -64,9 +81,11 @@ def find(name: str, dtype: str | None = None) -> Source:
 
     def load() -> np.ndarray:
         with _reading(name):
+            if dtype and source.quantised:
+                return source.quantised.values(dtype)
             return _cast(source.load(), dtype) if dtype else source.load()
 
-    return Source(source.shape, dtypes.NUMPY[dtype] if dtype else source.dtype, load)
+    return source._replace(dtype=dtypes.NUMPY[dtype] if dtype else source.dtype, load=load)
 
 
 @contextmanager
@@ -91,14 +110,16 @@ def _cure(dtype: np.dtype[Any]) -> str:
     return f"not one of {', '.join(dtypes.NUMPY)}{cure}"
 
 
-def _find(name: str) -> Source:
+def _find(name: str, tensors: Tensors) -> Source:
     if name.startswith("random:"):
         if not (match := _RANDOM.fullmatch(name)) or int(match[2]) >= 2**32:
             raise ValueError("write the sizes and then a seed below 2**32, as in random:768x768:1")
         shape = tuple(int(size) for size in match[1].split("x"))
         return Source(shape, dtypes.NUMPY["float32"], partial(_random, shape, int(match[2])))
     if (match := _NAMED.fullmatch(name)) and not (os.path.isfile(name) and _is_npy(Path(name))):
-        reader = {"npz": _npz, "safetensors": _safetensors}.get(match[2].lower(), _sharded)
+        readers: dict[str, Callable[[Path, str | None], Source]]
+        readers = {"npz": _npz, "safetensors": _safetensors, "gguf": partial(_gguf, tensors)}
+        reader = readers.get(match[2].lower(), _sharded)
         return reader(Path(match[1]), match[3])
     return _npy(name)
 
@@ -170,6 +191,16 @@ def _safetensors(path: Path, wanted: str | None) -> Source:
         return Source.of(files.map_array(file, start, tuple(entry["shape"]), dtype))
 
 
+def _gguf(tensors: Tensors, path: Path, wanted: str | None) -> Source:
+    held, expert = tensors(path), None
+    if wanted not in held and (match := _EXPERT.fullmatch(wanted or "")):
+        wanted, expert = match[1], int(match[2])
+    weight = ggufs.Weight.of(held[_choose(held, wanted, "tensor")], expert)
+    if isinstance(weight.columns, Blocks):
+        return Source(weight.shape, dtypes.NUMPY["float32"], weight.values, weight)
+    return Source.of(weight.values())
+
+
 def _choose(names: Collection[str], wanted: str | None, noun: str) -> str:
     if wanted in names or (wanted is None and len(names) == 1):
         return next(iter(names)) if wanted is None else wanted
@@ -193,8 +224,8 @@ def _random(shape: Shape, seed: int) -> np.ndarray:
 @np.errstate(all="ignore")
 def _cast(array: np.ndarray, dtype: str) -> np.ndarray:
     """A copy in the same order, so that each file is walked once from start to end."""
-    if not array.flags.c_contiguous:
-        return _cast(array.T, dtype).T
-    copy = files.scratch(array.shape, dtypes.NUMPY[dtype])
-    mapped.copy_into(array, copy)
-    return copy
+    order = np.argsort(np.negative(array.strides), stable=True)
+    source = array.transpose(order)
+    copy = files.scratch(source.shape, dtypes.NUMPY[dtype])
+    mapped.copy_into(source, copy)
+    return copy.transpose(np.argsort(order))

@@ -1,0 +1,97 @@
+"""The tensors of GGUF files, which llama.cpp's own package reads."""
+
+import hashlib
+import math
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...core import dtypes, host
+from ...core.layout import Shape
+from ...runtime import stored
+from ...runtime.stored import Blocks
+from . import files, mapped
+
+#: The values that are expanded at a time.
+_SLAB = 1 << 20
+#: GGUF's number for a field that is a list. Its items' type comes first, and then their count.
+_LIST = 9
+_CUT = "it is cut off or damaged"
+
+
+def tensors(path: Path) -> dict[str, Any]:
+    """By name. They are mapped, not loaded."""
+    gguf = stored._gguf()
+
+    class Reader(gguf.GGUFReader):  # type: ignore[name-defined, misc]
+        """The package reads on past the file's end, for ever if a damaged length says so."""
+
+        def _get(self, offset: int, dtype: Any, count: int = 1, **order: Any) -> Any:
+            # A plain array is sliced several times as fast, and a vocabulary has many strings.
+            self.data: np.ndarray = np.asarray(self.data)
+            self._check_holds(offset + int(count) * np.dtype(dtype).itemsize)
+            return super()._get(offset, dtype, count, **order)
+
+        def _get_field_parts(self, offset: int, kind: int) -> Any:
+            if int(kind) == _LIST:
+                self._check_holds(offset + int(self._get(offset + 4, np.uint64)[0]))
+            return super()._get_field_parts(offset, kind)
+
+        def _check_holds(self, end: int) -> None:
+            if end > self.data.size:
+                raise ValueError(_CUT)
+
+    if not path.stat().st_size:  # It cannot be mapped.
+        raise ValueError(_CUT)
+    with np.errstate(over="raise"):
+        return {tensor.name: tensor for tensor in Reader(path).tensors}
+
+
+class Weight(NamedTuple):
+    """A tensor whose last two axes are K x N, as in `ag.pack`. Any others count its experts."""
+
+    shape: Shape
+    #: All of its columns side by side, as one matrix.
+    columns: Blocks | np.ndarray
+
+    @staticmethod
+    def of(tensor: Any, expert: int | None) -> "Weight":
+        sizes, data = tuple(map(int, tensor.shape)), tensor.data
+        if expert is not None:
+            if len(sizes) != 3 or expert >= sizes[2]:
+                count = f"{sizes[2]} experts" if len(sizes) == 3 else "no experts: it is not 3-D"
+                raise ValueError(f"there is no expert {expert}, since {tensor.name} has {count}")
+            sizes, data = sizes[:2], data[expert]
+        matrix = np.array([math.prod(sizes[:1]), math.prod(sizes[1:])], tensor.shape.dtype)
+        rows = data.reshape(int(matrix[1]), math.prod(data.shape[-1:]))
+        columns = stored.read(tensor._replace(shape=matrix, data=rows))
+        return Weight((*sizes[:1:-1], *sizes[:2]), columns)
+
+    def values(self, dtype: str = "float32") -> np.ndarray:
+        """Blocks are expanded, to that type."""
+        rows = _expand(self.columns, dtype) if isinstance(self.columns, Blocks) else self.columns.T
+        stacked = rows.reshape((*self.shape[:-2], *self.shape[:-3:-1]))
+        return stacked.mT if stacked.ndim > 1 else stacked
+
+
+def digest(blocks: Blocks, dtype: str) -> str:
+    """`ag.digest` of the K x N values in that type, a few rows at a time."""
+    data, sha = blocks.data, hashlib.sha256()
+    step = max(_SLAB // max(len(data) * blocks.encoding.depth, 1), 1)
+    for start in range(0, data.shape[1], step):
+        rows = host.cast(stored.values(blocks._replace(data=data[:, start : start + step])), dtype)
+        sha.update(mapped.little_endian(np.ascontiguousarray(rows)))
+    return sha.hexdigest()
+
+
+def _expand(blocks: Blocks, dtype: str) -> np.ndarray:
+    (n, count, nbytes), depth = blocks.data.shape, blocks.encoding.depth
+    array = files.scratch((n, count * depth), dtypes.NUMPY[dtype])
+    source, target = blocks.data.reshape(n * count, 1, nbytes), array.reshape(n * count, depth)
+    for start in range(0, n * count, step := _SLAB // depth):
+        part = source[start : start + step]
+        with np.errstate(all="ignore"):
+            mapped.copy_into(stored.values(blocks._replace(data=part)).T, target[start:][:step])
+        mapped.release(part)
+    return array
