@@ -8,7 +8,10 @@ PYTEST := $(BIN)/python -m pytest -n 2 --dist worksteal
 # A second software Vulkan driver, with another compiler than Mesa's. Debian's Chromium brings it.
 SWIFTSHADER ?= /usr/lib/chromium/vk_swiftshader_icd.json
 
-.PHONY: demo test test-all test-long test-swiftshader lint setup system tools
+# SlangPy cannot open Debian 12's Mesa. conda-forge's lavapipe is newer, and has cooperative matrices.
+LAVAPIPE ?= $(abspath .venv/lavapipe)
+
+.PHONY: demo test test-all test-long test-swiftshader test-vulkan lint setup system tools
 
 demo: setup
 	$(BIN)/python examples/demo.py
@@ -16,7 +19,7 @@ demo: setup
 test: setup
 	$(PYTEST) -m "not long"
 
-test-all: test test-long test-swiftshader
+test-all: test test-long test-swiftshader test-vulkan
 
 test-long: setup tools
 	$(PIP) torch==2.13.0 transformers==5.27.1
@@ -25,6 +28,19 @@ test-long: setup tools
 test-swiftshader: setup tools
 	VK_DRIVER_FILES=$(SWIFTSHADER) $(PYTEST) --adapter SwiftShader -k "not cpu and not cuda" \
 	    tests/backends/gpu tests/backends/wgsl tests/runtime/test_cases.py
+
+test-vulkan: setup $(LAVAPIPE)/bin/spirv-val
+	$(PIP) -e ".[vulkan]"
+	VK_DRIVER_FILES=$$(echo $(LAVAPIPE)/share/vulkan/icd.d/lvp_icd.*.json) \
+	    PATH="$$PATH:$(LAVAPIPE)/bin" $(PYTEST) -m vulkan
+
+$(LAVAPIPE)/bin/spirv-val: | setup
+	@command -v micromamba >/dev/null || { \
+	    echo "The Vulkan tests get their driver with micromamba, which is not installed." >&2; \
+	    echo "See https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html" >&2; \
+	    exit 1; }
+	micromamba create --yes --quiet --prefix $(LAVAPIPE) --override-channels -c conda-forge \
+	    mesa-lavapipe=26 spirv-tools
 
 lint: setup
 	$(BIN)/ruff check

@@ -24,6 +24,10 @@ jobs:
       - uses: actions/checkout@v4
       # The checkout belongs to another user than the container's root.
       - run: git config --global --add safe.directory '*'
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          micromamba-binary-path: /usr/local/bin/micromamba
+          init-shell: none
       - run: .ci/run
 
   # The quick tests on each system. Without a GPU, WebGPU runs on Mesa's llvmpipe under Linux, on

@@ -89,6 +89,11 @@ def backends() -> Iterator[Backend]:
         yield from find(kind).backends
 
 
+def reasons(kinds: Collection[str] = KINDS) -> dict[str, str]:
+    """Why each kind that has no device has none."""
+    return {kind: why for kind in kinds if (why := find(kind).reason)}
+
+
 def named(device: str | Handle, source: str = "device") -> Backend:
     """The device that was asked for, or an error: never another one."""
     if isinstance(device, Handle):
@@ -113,7 +118,7 @@ def sharing(place: tuple[int, int], role: str) -> Backend:
     for backend in backends():
         if backend.dlpack_device == place:
             return backend
-    missing = "".join(f" ({kind}: {why})" for kind in KINDS if (why := find(kind).reason))
+    missing = "".join(f" ({kind}: {why})" for kind, why in reasons().items())
     raise TypeError(f"{role} is on a device that anygemm cannot share; move it to the CPU{missing}")
 
 

@@ -11,7 +11,7 @@ from ..runtime import discovery
 
 #: By the starts of their names, since NVIDIA's carry a version.
 _PACKAGES = (
-    *("numpy", "ml-dtypes", "wgpu", "cffi", "llvmlite", "jinja2", "torch", "dask"),
+    *("numpy", "ml-dtypes", "wgpu", "cffi", "llvmlite", "jinja2", "torch", "dask", "slangpy"),
     *("cuda-bindings", "nvidia-cuda-nvrtc"),
 )
 #: Likewise. NVIDIA_ and CUDA_ are not here whole, as people keep keys under such names.
@@ -37,8 +37,8 @@ def of(checked: list[Backend]) -> dict[str, Any]:
         "devices": [
             {"id": it.id, "name": it.name, "driver": it.driver, "checked": it in checked}
             | {"dtypes": it.dtypes, **it.facts()}
-            for it in discovery.backends()
+            for it in dict.fromkeys([*discovery.backends(), *checked])
         ],
-        "missing": {kind: why for kind in discovery.KINDS if (why := discovery.find(kind).reason)},
+        "missing": discovery.reasons(),
         "environment": {k: v for k, v in sorted(os.environ.items()) if k.startswith(_VARIABLES)},
     }

@@ -13,17 +13,24 @@ from .device import Vulkan
 _KINDS = ("DiscreteGPU", "IntegratedGPU", "Unknown", "CPU")
 #: SlangPy asks every driver for it, and fails without a word of why.
 _EXTENSION = "VK_KHR_shader_non_semantic_info"
-INSTALL = "pip install 'anygemm[vulkan]'"
 
 
 def discover() -> list[Vulkan]:
-    found = usable_cards()
+    found = candidates()
     if not find_spec("slangpy"):
-        raise DeviceError(f"SlangPy is not installed, which {found[0].name} needs: {INSTALL}")
-    return [Vulkan(card, number) for number, card in enumerate(found)]
+        raise DeviceError(
+            "SlangPy is not installed; install anygemm with the extra `vulkan` to use "
+            f"{found[0].name} through Vulkan"
+        )
+    return found
 
 
-def usable_cards() -> list[Card]:
+def candidates() -> list[Vulkan]:
+    """Those that SlangPy could open, whether or not it is installed."""
+    return [Vulkan(card, number) for number, card in enumerate(_usable())]
+
+
+def _usable() -> list[Card]:
     """The best first, and each once, however many drivers list it."""
     try:
         listed = cards()

@@ -53,6 +53,11 @@ class Vulkan(PortableGpu):
             self._device, self.card, self.largest_array, self._queue, self._dispatcher.unbind
         )
 
+    @property
+    def cooperates(self) -> bool:
+        """Whether the driver has cooperative matrices that our kernels can use."""
+        return any("slang" in it.knobs for costs in self.profile.costs.values() for it in costs)
+
     def _write(self, raw: Raw, data: np.ndarray) -> None:
         self._queue.write(raw.on(self._device), data)
 

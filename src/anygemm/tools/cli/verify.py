@@ -1,6 +1,7 @@
 """`anygemm verify`."""
 
 import json
+import os
 import warnings
 from collections.abc import Callable
 from dataclasses import asdict
@@ -31,7 +32,7 @@ def verify(
     """Check each device's kernels: `fast` against float64, and every bit of the other modes."""
     if mode is not None:
         arguments.check_mode(mode)
-    backends = [discovery.named(device)] if device else list(discovery.backends())
+    backends = [discovery.named(device)] if device else _every_device()
     jobs = [(it, *family) for it in backends for family in verification.families(it)]
     jobs = [job for job in jobs if mode in (None, job[1])]
     rows = []
@@ -46,6 +47,14 @@ def verify(
         _print(rows, passed, mode)
     if not passed:
         raise typer.Exit(1)
+
+
+def _every_device() -> list[Backend]:
+    """A kind that is used only on request counts if ANYGEMM_DEVICE names it."""
+    setting = os.environ.get("ANYGEMM_DEVICE", "")
+    on_request = setting.partition(":")[0] in discovery.ON_REQUEST
+    more = [discovery.named(setting, "ANYGEMM_DEVICE")] if on_request else []
+    return [*discovery.backends(), *more]
 
 
 def _row(
