@@ -1,8 +1,14 @@
-"""WebGPU adapters that this machine lacks."""
+"""Devices that a test may spoil, and WebGPU adapters that this machine lacks."""
 
 from types import SimpleNamespace
 
 from anygemm.runtime import discovery
+
+
+def unopened(kind):
+    """The first device of a kind, anew, with nothing opened or compiled."""
+    first = discovery.named(kind)
+    return type(first)(first.adapter if kind == "webgpu" else first.card, 0)
 
 
 def disguised(**info):

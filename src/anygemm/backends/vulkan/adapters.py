@@ -19,8 +19,8 @@ def discover() -> list[Vulkan]:
     found = candidates()
     if not find_spec("slangpy"):
         raise DeviceError(
-            "SlangPy is not installed; install anygemm with the extra `vulkan` to use "
-            f"{found[0].name} through Vulkan"
+            "the extra 'vulkan' is not installed; "
+            'run pip install ".[vulkan]" in a clone of anygemm'
         )
     return found
 

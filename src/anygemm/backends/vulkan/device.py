@@ -1,6 +1,7 @@
 """One Vulkan card as a back end: opens it, and holds each kernel to its limits."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -85,6 +86,15 @@ class Vulkan(PortableGpu):
             if self._device.has_feature(library.slangpy().Feature.timestamp_query):
                 return self._queue.measure(work, repeats, before)
         return super().measure(work, repeats, before)
+
+    def _close(self) -> None:
+        # SlangPy keeps every device until it is closed, and a lost one still holds memory.
+        self._dispatcher.unbind()
+        self._pool.abandon()
+        self._queue.drop_staging()
+        with suppress(RuntimeError):
+            self._device.close()
+        super()._close()
 
     def _is_lost(self) -> bool:
         return self._queue.is_lost()

@@ -25,11 +25,17 @@ class _NoTorch:
 
 @remembered
 def slangpy() -> Any:
+    """If the program has imported it first, it stays as the program set it up."""
+    if "slangpy" in sys.modules:
+        return sys.modules["slangpy"]
     sys.meta_path.insert(0, finder := _NoTorch())
     try:
-        return importlib.import_module("slangpy")
+        library = importlib.import_module("slangpy")
     finally:
         sys.meta_path.remove(finder)
+    # It would print to stdout what it raises, such as a failed allocation that is tried again.
+    library.Logger.get().level = library.LogLevel.fatal
+    return library
 
 
 def open_card(card: Card) -> Any:

@@ -47,6 +47,11 @@ class Pool(pool.Pool):
         super().trim(keep)
         self._queue.release()
 
+    def abandon(self) -> None:
+        """Free the buffers of a lost device, those of living arrays too."""
+        for raw in self._owned:
+            raw.destroy()
+
     def _forget(self) -> None:
         self._unbind()
 

@@ -176,15 +176,19 @@ class PortableGpu(Gpu):
     def _is_open(self) -> bool:
         return "_device" in vars(self)
 
+    def _close(self) -> None:
+        """Drop all that belongs to the open device, so that the next call opens it again."""
+        for name in ("_device", "_queue", "_pool", "_dispatcher"):
+            vars(self).pop(name, None)
+        self.pipelines.clear()
+        self.forget_programs()
+
     def _failed(self, reason: str) -> DeviceError:
         if not self._is_lost():
             return DeviceError(
                 f"{self.id} ({self.name}; {self.driver}) refused some work: {reason}"
             )
-        for name in ("_device", "_queue", "_pool", "_dispatcher"):
-            vars(self).pop(name, None)
-        self.pipelines.clear()
-        self.forget_programs()
+        self._close()
         return DeviceError(
             f"{self.id} ({self.name}) was lost, and its arrays with it; "
             f"the next call opens it again ({reason})"

@@ -47,7 +47,7 @@ def devices(as_json: options.Json = False) -> None:
         print("To use a GPU, install its Vulkan, Metal or DirectX 12 driver.")
         print("A container or a virtual machine must also be given the GPU.")
     if better and better.id != default.id:
-        first = "" if on_request else "install anygemm with the extra `vulkan`, and "
+        first = "" if on_request else "install the extra 'vulkan' and "
         print(
             f"Recommended: {better.name} has matrix units, which only Vulkan reaches here. To use "
             f'them, {first}pass device="{better.id}" or set ANYGEMM_DEVICE={better.id}.'
