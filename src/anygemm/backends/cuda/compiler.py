@@ -13,7 +13,10 @@ from ...core import cache
 from ...core.errors import DeviceError
 
 #: Float instructions that are fused, or that the assembler may fuse as they name no rounding.
-_FUSED = re.compile(r"\b(?:fma|mad|(?:mul|add|sub)(?!\.rn\.ftz\.))(?:\.\w+)*\.b?f\d+\w*")
+#: Those that decode a quantised weight are written out in full, and say so.
+_FUSED = re.compile(
+    r"\b(?:fma|mad|(?:mul|add|sub)(?!\.rn\.ftz\.))(?:\.\w+)*\.b?f\d+\w*(?!.*// decodes)"
+)
 _DIGEST_BYTES = 32
 
 
