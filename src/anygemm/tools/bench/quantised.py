@@ -33,7 +33,7 @@ def seeded(format: str, k: int, n: int) -> Weight:
     data = generator.integers(0, 256, (*shape, encoding.nbytes), np.uint8)
     if encoding.scaling == "power":
         data[..., encoding.scales] = generator.integers(118, 122, shape)
-    for at in stored._halves(encoding):
+    for at in encoding.halves:
         scales = generator.uniform(-(2.0**-9), 2.0**-9, (*shape, 1))
         data[..., at : at + 2] = scales.astype("<f2").view(np.uint8)
     blocks = Blocks(data, encoding)
