@@ -22,7 +22,7 @@ _CUT = "it is cut off or damaged"
 
 def tensors(path: Path) -> dict[str, Any]:
     """By name. They are mapped, not loaded."""
-    gguf = stored._gguf()
+    gguf = stored.package()
 
     class Reader(gguf.GGUFReader):  # type: ignore[name-defined, misc]
         """The package reads on past the file's end, for ever if a damaged length says so."""
