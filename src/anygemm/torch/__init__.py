@@ -1,6 +1,7 @@
-"""Products as PyTorch ops, and a block in which a whole model gives the same bits everywhere."""
+"""Products as PyTorch ops and layers, and a block in which a model gives the same bits anywhere."""
 
 from .block import reproducible
+from .layer import PackedLinear
 from .ops import linear, matmul
 
-__all__ = ["linear", "matmul", "reproducible"]
+__all__ = ["PackedLinear", "linear", "matmul", "reproducible"]

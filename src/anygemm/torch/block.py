@@ -74,6 +74,7 @@ def _describe(func: Any) -> _Op:
 class _Block(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self, mode: str, strict: bool) -> None:
         super().__init__()
+        self.mode = mode
         self._weights = Weights(mode)
         self._strict = strict
         self._warned: set[Any] = set()

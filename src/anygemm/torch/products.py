@@ -41,7 +41,7 @@ def multiply(
             beta=beta,
             mode=mode,
             out=share(out),
-            device=b.device if packed else "cpu" if out.is_cpu else None,
+            device="cpu" if out.is_cpu and not packed else None,
         )
     return out
 

@@ -24,6 +24,11 @@ _open: set[Any] = set()
 _process = ExitStack()
 
 
+def current_mode() -> str | None:
+    """That of this thread's latest block, if one is open."""
+    return next(reversed(_thread.scopes)).mode if _thread.scopes else None
+
+
 def scope(mode: Any) -> Iterator[None]:
     """Until it is resumed, this thread's ops go through a dispatch mode, without autograd,
     autocast or compiling."""
