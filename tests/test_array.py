@@ -313,7 +313,7 @@ def flags(x, **keywords):
 
 
 def test_a_reversed_view_is_shared_as_a_copy(native):
-    if native.id.startswith("webgpu"):
+    if native.id.startswith(("webgpu", "vulkan")):
         with pytest.raises(BufferError, match="cannot share"):
             flags(ag.asarray(values(3), device=native)[::-1])
         return

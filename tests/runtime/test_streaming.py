@@ -10,13 +10,13 @@ import anygemm as ag
 from anygemm.backends.gpu import planner
 from anygemm.backends.gpu.families.residues import Residues
 from anygemm.backends.gpu.mode import Choice, Target
-from anygemm.backends.webgpu.device import WebGpu
 from anygemm.core import memory
 from anygemm.core.layout import Layout
 from anygemm.core.modes import MODES
 from anygemm.core.problem import Numerics, describe
-from anygemm.runtime import arguments, discovery, dispatch, streaming
+from anygemm.runtime import arguments, dispatch, streaming
 from anygemm.spec import reference
+from tests.support.adapters import unopened
 from tests.support.bits import floats
 from tests.support.helpers import (
     BF16,
@@ -32,10 +32,10 @@ from tests.support.helpers import (
 BINDING = 1 << 16
 
 
-@pytest.fixture(scope="module")
-def narrow():
-    """The first adapter, if one binding held 64 KiB."""
-    backend = WebGpu(discovery.named("webgpu").adapter, 0)
+@pytest.fixture(scope="module", params=["webgpu", pytest.param("vulkan", marks=pytest.mark.vulkan)])
+def narrow(request):
+    """The first device of a kind, if one binding held 64 KiB."""
+    backend = unopened(request.param)
     backend.largest_array = BINDING
     # The probes of `exact` need larger arrays than that, and have tests of their own.
     backend.unproven = lambda plan: None
