@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import struct
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,37 +16,49 @@ from . import files, mapped
 
 #: The values that are expanded at a time.
 _SLAB = 1 << 20
-#: GGUF's number for a field that is a list. Its items' type comes first, and then their count.
-_LIST = 9
 _CUT = "it is cut off or damaged"
 
 
 def tensors(path: Path) -> dict[str, Any]:
     """By name. They are mapped, not loaded."""
     gguf = stored.package()
+    types = gguf.GGUFValueType
 
     class Reader(gguf.GGUFReader):  # type: ignore[name-defined, misc]
-        """The package reads on past the file's end, for ever if a damaged length says so."""
+        """Stops at the file's end, and steps over the lists among its fields.
+
+        The package would take seconds over a vocabulary, and for ever over a damaged length.
+        """
 
         def _get(self, offset: int, dtype: Any, count: int = 1, **order: Any) -> Any:
-            # A plain array is sliced several times as fast, and a vocabulary has many strings.
-            self.data: np.ndarray = np.asarray(self.data)
-            self._check_holds(offset + int(count) * np.dtype(dtype).itemsize)
+            if offset + int(count) * np.dtype(dtype).itemsize > self.data.size:
+                raise EOFError
             return super()._get(offset, dtype, count, **order)
 
         def _get_field_parts(self, offset: int, kind: int) -> Any:
-            if int(kind) == _LIST:
-                self._check_holds(offset + int(self._get(offset + 4, np.uint64)[0]))
-            return super()._get_field_parts(offset, kind)
-
-        def _check_holds(self, end: int) -> None:
-            if end > self.data.size:
-                raise ValueError(_CUT)
+            if kind != types.ARRAY:
+                return super()._get_field_parts(offset, kind)
+            item, count = self._get(offset, np.uint32)[0], self._get(offset + 4, np.uint64)
+            end, length = offset + 12, struct.Struct(f"{count.dtype.byteorder}Q")
+            if item == types.STRING:
+                for _ in range(count[0]):
+                    end += 8 + length.unpack_from(self.data, end)[0]
+            elif item == types.ARRAY:
+                for _ in range(count[0]):
+                    end += self._get_field_parts(end, item)[0]
+            else:
+                end += int(count[0]) * np.dtype(self.gguf_scalar_to_np[types(item)]).itemsize
+            return end - offset, [], [], [types.ARRAY]
 
     if not path.stat().st_size:  # It cannot be mapped.
         raise ValueError(_CUT)
-    with np.errstate(over="raise"):
-        return {tensor.name: tensor for tensor in Reader(path).tensors}
+    try:
+        with np.errstate(over="raise"):
+            return {tensor.name: tensor for tensor in Reader(path).tensors}
+    except (EOFError, struct.error, ArithmeticError):
+        raise ValueError(_CUT) from None
+    except (ValueError, KeyError) as error:
+        raise ValueError(f"it is damaged, or the gguf package does not know it: {error}") from None
 
 
 class Weight(NamedTuple):
