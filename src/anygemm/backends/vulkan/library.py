@@ -1,9 +1,12 @@
 """Imports SlangPy, at the last moment, and opens a card with it."""
 
+import atexit
 import importlib
+import os
 import sys
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache as remembered
 from typing import Any
 
@@ -23,16 +26,33 @@ class _NoTorch:
             raise ModuleNotFoundError(name)
 
 
+@contextmanager
+def _tamed() -> Iterator[None]:
+    """What SlangPy's import runs in. Its exit hook waits for the devices, so it would hang a child
+    of `fork`, and there is no later way to reach that hook."""
+    register, finder, process = atexit.register, _NoTorch(), os.getpid()
+
+    def only_here(hook: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        if type(hook).__module__ != "nanobind":
+            return register(hook, *arguments, **keywords)
+        return register(lambda: os.getpid() == process and hook())
+
+    sys.meta_path.insert(0, finder)
+    atexit.register = only_here
+    try:
+        yield
+    finally:
+        atexit.register = register
+        sys.meta_path.remove(finder)
+
+
 @remembered
 def slangpy() -> Any:
     """If the program has imported it first, it stays as the program set it up."""
     if "slangpy" in sys.modules:
-        return sys.modules["slangpy"]
-    sys.meta_path.insert(0, finder := _NoTorch())
-    try:
+        return importlib.import_module("slangpy")
+    with _tamed():
         library = importlib.import_module("slangpy")
-    finally:
-        sys.meta_path.remove(finder)
     # It would print to stdout what it raises, such as a failed allocation that is tried again.
     library.Logger.get().level = library.LogLevel.fatal
     return library
