@@ -16,9 +16,10 @@ import textwrap
 import ml_dtypes
 import numpy as np
 
-from anygemm.backends.cpu import compiler, exact, fixed, targets, tensor
+from anygemm.backends.cpu import compiler, fixed, floats, targets, tensor, threads
 from anygemm.backends.cpu.job import DTYPES
 from anygemm.backends.cpu.targets import Target
+from anygemm.core.problem import Matrix, Numerics, Problem, matrix_of
 from anygemm.spec import reference, vectors
 from tests.support import tensor as hard
 from tests.support.paths import ROOT
@@ -44,7 +45,11 @@ def here(x):
 
 
 def multiply(a, b, out=None, *, c=None, bias=None, alpha=1.0, beta=1.0, place=here, **rest):
-    """A mode's multiply, with its arguments prepared as the back end does. A 1-D b means gemv."""
+    """A mode's multiply, with its arguments prepared as the back end does. A 1-D b means gemv.
+
+    `panels` is a buffer and a layout that the kernel reads instead of b.
+    """
+    panels = rest.pop("panels", None)
     mode, packed = rest.pop("mode", "exact"), rest.pop("packed", False)
     lanes = b.ndim == 1
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
@@ -61,13 +66,25 @@ def multiply(a, b, out=None, *, c=None, bias=None, alpha=1.0, beta=1.0, place=he
     a, b = (np.broadcast_to(x, batch + x.shape[-2:]) for x in (a, matrix(b)))
     rest.setdefault("activation", None)
     rest.update(c=c if beta else None, bias=bias, alpha=alpha, beta=beta)
-    if mode == "exact":
-        exact.multiply(a, b, matrix(out), lanes=lanes, **rest)
-    elif mode == "fixed":
+    if mode == "fixed":
         fixed.multiply(a, weight or b, matrix(out), **rest)
-    else:
-        tensor.multiply(a, b, matrix(out), **rest)
+        return out
+    arrays = {"a": a, "b": b, "out": matrix(out), "c": rest["c"], "bias": bias}
+    matrices = {role: as_matrix(x) for role, x in arrays.items() if x is not None}
+    if panels is not None:
+        arrays["b"], layout = panels
+        matrices["b"] = matrix_of(layout)._replace(batch=(0,) * len(batch))
+    numerics = Numerics(mode, alpha, beta, rest["activation"], lanes)
+    problem = Problem(batch, *a.shape[-2:], b.shape[-1], numerics=numerics, **matrices)
+    cores = rest.get("threads") or threads.available()
+    (tensor if mode == "tensor" else floats).prepare(problem, targets.host(), cores)(arrays)
     return out
+
+
+def as_matrix(x):
+    """For a buffer that starts at x's first element, as x itself does."""
+    *batch, row, col = (stride // x.itemsize for stride in x.strides)
+    return Matrix(x.dtype.name, 0, row, col, tuple(batch))
 
 
 def pack(b, place=here, threads=None):

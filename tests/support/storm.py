@@ -18,7 +18,7 @@ from functools import partial
 import numpy as np
 
 import anygemm as ag
-from anygemm.backends.cpu import exact, fixed
+from anygemm.backends.cpu import compiled, fixed
 from anygemm.backends.wgsl import pacing
 from anygemm.runtime import discovery
 
@@ -39,7 +39,7 @@ def jobs(device):
         "streamed": (2, lambda alpha: product(long, long.T, alpha=alpha), long @ long.T),
     }
     if device == "cpu":
-        exact.available = fixed.available = lambda: 4
+        compiled.available = fixed.available = lambda: 4
         y = square = integers(300, 300)
     else:
         # Several chunks of the bus each way.

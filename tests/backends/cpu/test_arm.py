@@ -13,7 +13,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from anygemm.backends.cpu import compiler, exact, fixed, launch, targets, tensor
+from anygemm.backends.cpu import blocking, compiler, fixed, launch, targets, threads
 from anygemm.backends.cpu.job import Job
 from tests.support import cpu as checks
 from tests.support.cpu import ARM, EXACT, FIXED, TENSOR, check_roundings, check_the_largest_sums
@@ -33,7 +33,7 @@ class Emulator:
         self.used = 0
         self.flags = (0, 0)
         self.job = self.place(np.zeros(1024, np.int64))
-        self.workspace = self.place(np.zeros(exact.WORKSPACE, np.uint8))
+        self.workspace = self.place(np.zeros(blocking.WORKSPACE, np.uint8))
         self.reserved = self.used
 
     def receive(self, count):
@@ -59,8 +59,8 @@ class Emulator:
         self.used, self.flags = self.reserved, (0, 0)
         monkeypatch.setattr(targets, "host", lambda: ARM)
         monkeypatch.setattr(compiler, "kernel", lambda *_: self.kernel)
-        for mode in (exact, fixed, tensor):
-            monkeypatch.setattr(mode, "available", lambda: 1)
+        for module in (fixed, threads):
+            monkeypatch.setattr(module, "available", lambda: 1)
         monkeypatch.setattr(launch, "_idle", [(self.workspace, self.workspace.ctypes.data)])
         return self
 

@@ -14,10 +14,12 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from anygemm.backends.cpu import blocking, compiler, exact, targets, threads
+import anygemm as ag
+from anygemm.backends.cpu import blocking, compiled, compiler, targets, threads
 from anygemm.backends.cpu.job import DTYPES
 from anygemm.backends.cpu.targets import Target
 from anygemm.core.errors import DeviceError
+from anygemm.core.problem import Matrix, Numerics, Problem
 from anygemm.spec import reference, vectors
 from tests.support.cpu import (
     ARM,
@@ -36,6 +38,15 @@ from tests.support.cpu import (
     record_calls,
     run_python,
 )
+
+GEMV = Problem(
+    (), 64, 0, 1, *[Matrix("float32", 0, 1, 1)] * 3, numerics=Numerics("exact", gemv=True)
+)
+
+
+def explain(size):
+    a = np.empty((size, size), np.float32)
+    return ag.explain(a, a, mode="exact", device="cpu")
 
 
 def test_short_vectors(target):
@@ -125,7 +136,7 @@ def test_every_schedule_fits_its_workspace_and_returns_often():
             plan = blocking.schedule(1, m, k, n, b, b, lanes, tile, cores)
             layout = plan.layout
             sums = 128 * layout.block_n if lanes else layout.block_m * layout.sums_pitch
-            assert layout.sums_offset + sums <= exact.WORKSPACE
+            assert layout.sums_offset + sums <= blocking.WORKSPACE
             assert plan.call_blocks * layout.block_m * layout.block_n * plan.call_steps <= 2**30
             assert plan.call_steps >= k or (plan.call_blocks, plan.call_steps % layout.block_k) == (
                 1,
@@ -183,8 +194,8 @@ def test_callers_with_a_cold_cache_compile_once(monkeypatch, small_blocks):
     built, real = [], compiler.build
     monkeypatch.setattr(compiler, "_compiled", {})
     monkeypatch.setattr(compiler, "build", lambda *given: built.append(given) or real(*given))
-    assert HOST.tile.name in exact.describe(64, 64, 64, lanes=False)
-    assert "32 lanes" in exact.describe(64, 0, 1, lanes=True)
+    assert HOST.tile.name in explain(64)
+    assert "32 lanes" in compiled.COMPILED["exact"].explain(GEMV)
     assert not built
 
     a = reference.random((8, 64, 64), 1)
@@ -305,12 +316,14 @@ def test_the_caller_s_flags_neither_matter_nor_change(monkeypatch, mxcsr, mode):
 def test_compiling_and_starting_threads_under_hostile_flags():
     # Rounding up, with traps on invalid, division by zero and overflow.
     script = """
+        from tests.support.cpu import as_matrix, floats
         a = reference.random((300, 300), 1)
         wanted, out = expected(a, a), np.empty_like(a)
-        plain = dict(c=None, bias=None, alpha=1.0, beta=0.0, activation=None)
+        matrices = [as_matrix(a)] * 3
+        problem = Problem((), 300, 300, 300, *matrices, numerics=Numerics("exact"))
         swap = mxcsr_function("swap")
         saved = swap(0x5900)
-        exact.multiply(a, a, out, **plain, lanes=False, threads=2)
+        floats.prepare(problem, HOST, 2)({"a": a, "b": a, "out": out})
         print(hex(swap(saved) & ~0x3F), out.tobytes() == wanted.tobytes())
     """
     assert run_python(script, __name__) == ["0x5900", "True"]
@@ -340,5 +353,5 @@ def test_after_a_fork_and_at_exit():
 @pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="needs affinity")
 def test_threads_follow_the_affinity(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 4, 9})
-    assert exact.describe(2048, 2048, 2048, lanes=False).endswith(", 3 threads")
-    assert exact.describe(16, 16, 16, lanes=False).endswith(", 1 thread")
+    assert explain(2048).endswith(", 3 threads")
+    assert explain(16).endswith(", 1 thread")

@@ -152,7 +152,7 @@ def test_every_schedule_fits_its_workspace_and_returns_often():
     for m, k, n, row_major, tile, cores in itertools.product(
         sizes, (0, 200, 10**9), sizes, (False, True), tiles, (1, 24)
     ):
-        plan = tensor_blocking.schedule(1, m, k, n, row_major, tile, cores)
+        plan = tensor_blocking.schedule(1, m, k, n, blocking.Access(row_major, False), tile, cores)
         loops = plan.layout
         assert loops.sums_offset + loops.block_m * loops.sums_pitch <= blocking.WORKSPACE
         assert plan.call_blocks * loops.block_m * loops.block_n * plan.call_steps <= 2**28
@@ -190,7 +190,7 @@ def test_explain_says_replay_and_compiles_nothing(monkeypatch):
     a = np.ones((64, 64), BF16)
     for b in (a, a[0], ag.pack(a, mode="tensor", device="cpu")):
         assert "replay" in ag.explain(a, b, mode="tensor", device="cpu")
-    assert tensor.describe(0, 0, 0).endswith("1 thread")
+    assert ag.explain(a[:, :0], a[:0], mode="tensor", device="cpu").count("1 thread") == 1
     assert not compiler._compiled
 
 

@@ -1,12 +1,14 @@
 """Cuts a product into blocks that suit the caches and the cores. No choice here changes a bit.
 
-The layouts are `exact`'s. fixed_blocking.py has its own, and shares the rest.
+The layouts are those of floats.py. fixed_blocking.py has its own, and shares the rest.
 """
 
 import functools
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from ...core.layout import ceil_div, round_up
+from ...core.problem import Problem
+from . import panels
 from .targets import Tile
 
 WORKSPACE = 4 << 20
@@ -24,6 +26,8 @@ GEMV_K = 8192  # the vector's share of a slab stays in L1 or close to it
 _L1 = 4096  # floats that may be counted on to stay there
 _STREAMS = 8  # rows that the hardware prefetches well at the same time
 LINE = 64
+FEW_ROWS = 4  # so many rows read a narrow b where it lies
+GROUP = 32 * (48 + 256)  # the bytes of kernels/weights/group.ll, and of a block of a whole panel
 
 
 class Access(NamedTuple):
@@ -31,6 +35,8 @@ class Access(NamedTuple):
 
     row_major: bool  # its columns are closer together than its rows
     direct: bool  # float32, and contiguous along the axis that the kernel reads it by
+    narrow: bool = False  # a few rows can read it along that axis, though it is not float32
+    panels: bool = False  # it is a weight in panels
 
 
 class Loops(NamedTuple):
@@ -47,6 +53,7 @@ class Loops(NamedTuple):
     a_pitch: int  # between packed rows; 0 to read the operand where it lies
     b_pitch: int
     sums_pitch: int
+    group_offset: int
     a_offset: int
     b_offset: int
     c_offset: int
@@ -78,8 +85,11 @@ class Schedule(NamedTuple, Generic[AnyLayout]):
     call_steps: int  # less than all of them only if call_blocks is 1
 
 
-def prefers_transposed(m: int, n: int, tile: Tile) -> bool:
+def prefers_transposed(problem: Problem, tile: Tile) -> bool:
     """Whether out.T = b.T @ a.T wastes far less of the vectors, which run along a row."""
+    m, n = problem.m, problem.n
+    if problem.b.format in panels.FORMATS:
+        return False
     return n < m and 2 * n * round_up(m, tile.cols) <= m * round_up(n, tile.cols)
 
 
@@ -94,6 +104,15 @@ def schedule(
     else:
         layout = _matmul_layout(batch, m, k, n, a, b, tile, threads)
     return deal(layout, batch, k, work(layout.block_m, k, layout.block_n, tile), threads)
+
+
+def copying(k: int, n: int) -> Schedule[Loops]:
+    """Copies k x n of a weight in panels, in one thread, since BLAS's own are spinning."""
+    block_m = round_up(BLOCK_K, 32)
+    layout = Loops._make([0] * len(Loops._fields))._replace(
+        block_m=block_m, block_n=n, blocks_down=ceil_div(k, block_m), blocks_across=1
+    )
+    return Schedule(layout, layout.blocks_down, 1, layout.blocks_down, 1)
 
 
 def deal(layout: AnyLayout, batch: int, steps: int, each: int, threads: int) -> Schedule[AnyLayout]:
@@ -115,12 +134,16 @@ def work(m: int, k: int, n: int, tile: Tile) -> int:
 def _matmul_layout(
     batch: int, m: int, k: int, n: int, a: Access, b: Access, tile: Tile, threads: int
 ) -> Loops:
-    streaming = m <= 8 and b.row_major
-    most_n = 4 * BLOCK_N if streaming else BLOCK_N
-    block_m, block_n = blocks(batch, m, n, BLOCK_M, most_n, tile.rows, tile.cols, threads)
+    streaming = m <= 8 and b.row_major and not b.panels
+    most_n = 4 * BLOCK_N if streaming else BLOCK_N // 4 if b.panels and m <= 16 else BLOCK_N
+    unit_n = panels.WIDTH if b.panels else tile.cols
+    block_m, block_n = blocks(batch, m, n, BLOCK_M, most_n, tile.rows, unit_n, threads)
+    widened = b.narrow and b.row_major and m <= FEW_ROWS
 
     # The fewer the rows, the more it matters that b is fetched in the order that it is stored.
-    if streaming:
+    if b.panels:
+        block_k, strip = round_up(GEMV_K // 2 if widened else BLOCK_K, 32), panels.WIDTH
+    elif streaming:
         block_k, strip = max(_STREAMS, min(BLOCK_K, _L1 // block_n)), 256
     elif m <= 64 and b.row_major:
         block_k, strip = min(BLOCK_K, 64 * BLOCK_N // block_n), block_n
@@ -131,7 +154,7 @@ def _matmul_layout(
     # Packing pays only for what is used again, and would otherwise have left the cache by then.
     small = k * n <= _L1
     pack_a = not (a.direct and (small or m <= 8 or n <= 2 * tile.cols))
-    pack_b = not (b.direct and (small or streaming))
+    pack_b = not (widened or (b.direct and (small or streaming)))
 
     # An extra cache line keeps rows a power of two apart from sharing a cache set.
     row = 4 * block_n
@@ -141,7 +164,7 @@ def _matmul_layout(
         *(block_m, block_n, block_k, ceil_div(m, block_m), ceil_div(n, block_n)),
         *(strip, _STREAMS if b.row_major else block_k),
         *(a_pitch * pack_a, 4 * tile.cols * pack_b, sums_pitch),
-        *offsets(block_m * a_pitch, 4 * block_k * strip, row, row, block_m * sums_pitch),
+        *offsets(GROUP, block_m * a_pitch, 4 * block_k * strip, row, row, block_m * sums_pitch),
     )
 
 
@@ -154,12 +177,12 @@ def _gemv_layout(k: int, n: int, a: Access, b: Access, tile: Tile, threads: int)
         block_k = GEMV_K if b.direct else 4 * BLOCK_K
         strip = 16 * tile.gemv_rows if k <= BLOCK_K else tile.gemv_rows
         pitch = 4 * block_k + LINE
-    b_pitch = 0 if b.direct else pitch
+    b_pitch, row = 0 if b.direct else pitch, 4 * block_n
     return Loops(
         True,
         *(1, block_n, block_k, 1, ceil_div(n, block_n), strip, block_k),
         *(0 if a.direct else 4 * block_k, b_pitch, 0),
-        *offsets(4 * block_k, strip * max(b_pitch, 128), 4 * block_n, 4 * block_n, 128 * block_n),
+        *offsets(0, 4 * block_k, strip * max(b_pitch, 128), row, row, 32 * row),
     )
 
 

@@ -1,19 +1,24 @@
-"""Turns the kernel templates into machine code, and refuses code that fuses float32."""
+"""Turns the kernel templates into machine code, and keeps fused float32 out of the exact bits."""
 
 import ctypes
 import os
 import re
+import struct
 import threading
 from collections.abc import Callable, Hashable
+from functools import cache
 from typing import Any
 
+import jinja2
 import llvmlite.binding as llvm
 
-from ...core import interrupts, templates
+from ...core import dtypes, interrupts, templates
 from ...core.errors import DeviceError
+from ...core.quantised import MAGNITUDES, Encoding
+from ...formulas.series import ERFC
 from ...spec.tensor import SEGMENT
 from . import blocking, fixed_blocking, tensor_blocking
-from .job import CODES, DTYPES, INT24, Job
+from .job import CODES, CURVES, DTYPES, INT24, Job
 from .targets import Target
 
 # (job, scratch, first block, last block, start of k, stop of k): see kernels/entry.ll.
@@ -32,6 +37,7 @@ _FUSED = re.compile(
 
 #: The fields of the record that follows the Job in each mode.
 _LOOPS = {
+    "fast": blocking.Loops._fields,
     "exact": blocking.Loops._fields,
     "fixed": fixed_blocking.FixedLoops._fields,
     "tensor": tensor_blocking.TensorLoops._fields,
@@ -49,16 +55,23 @@ if hasattr(os, "register_at_fork"):
 
 def kernel(target: Target, mode: str) -> Kernel:
     """A mode's kernel for a target that this process can run, compiled on first use."""
-    return function(target, mode, lambda: source(target, mode), _SIGNATURE)  # type: ignore[no-any-return]
+    return function(target, mode, lambda: source(target, mode), _SIGNATURE, mode == "fast")  # type: ignore[no-any-return]
 
 
-def function(target: Target, name: Hashable, ir: Callable[[], str], signature: Any) -> Any:
+def loader(target: Target, encoding: Encoding) -> int:
+    """The address of an encoding's loader. It is small, and serves the kernel of every mode."""
+    return function(target, encoding, lambda: loader_source(target, encoding), int)  # type: ignore[no-any-return]
+
+
+def function(
+    target: Target, name: Hashable, ir: Callable[[], str], signature: Any, fused: bool = False
+) -> Any:
     """The function @anygemm of a module, compiled once for each name."""
     key = target, name
     if key not in _compiled:
         with interrupts.shield, _lock:
             if key not in _compiled:
-                engine = llvm.create_mcjit_compiler(*build(ir(), target))
+                engine = llvm.create_mcjit_compiler(*build(ir(), target, fused))
                 engine.finalize_object()
                 _compiled[key] = signature(engine.get_function_address("anygemm")), engine
     return _compiled[key][0]
@@ -66,34 +79,56 @@ def function(target: Target, name: Hashable, ir: Callable[[], str], signature: A
 
 def source(target: Target, mode: str) -> str:
     """The LLVM IR of a mode's kernel. Shapes, strides and types are all run-time values."""
+    name = "floats" if mode in ("fast", "exact") else mode
+    return _environment(target, mode).get_template(f"{name}.ll").render()
+
+
+def loader_source(target: Target, encoding: Encoding) -> str:
+    table = [sign * magnitude for sign in (1, -1) for magnitude in MAGNITUDES]
+    template = _environment(target, "exact").get_template("unpack.ll")
+    return template.render(encoding=encoding, lookup=target.lookup, table=table)
+
+
+@cache
+def _environment(target: Target, mode: str) -> jinja2.Environment:
     tile, fixed = target.tile, mode == "fixed"
     width = tile.fixed_cols if fixed else tile.width
-    dtypes = {dtype.name: dtype.itemsize for dtype in DTYPES}
+    sizes = {dtype.name: dtype.itemsize for dtype in DTYPES}
     environment = templates.environment("cpu")
     environment.globals.update(
+        fused=mode == "fast",
         arm=target.arm,
         converts_float16=target.converts_float16,
         width=width,
         tile_rows=tile.rows,
         tile_vectors=tile.vectors,
+        few_rows=blocking.FEW_ROWS,
         gemv_rows=tile.gemv_rows,
         floats=f"<{width} x float>",
         doubles=f"<{width} x double>",
         words=f"<{width} x i32>",
         mask=f"<{width} x i1>",
-        dtypes=dtypes,
-        sources={**dtypes, "int24": INT24.itemsize} if fixed else dtypes,
+        dtypes=sizes,
+        sources={**sizes, "int24": INT24.itemsize} if fixed else sizes,
         codes={dtype.name: CODES[dtype] for dtype in DTYPES} | {"int24": CODES[INT24]},
         job_fields=Job._fields + _LOOPS[mode],
         methods={method.name: method.value for method in fixed_blocking.Method},
         stage=fixed_blocking.STAGE,
         segment=SEGMENT,
+        curves=CURVES,
+        erfc=ERFC,
+        float32=_spell,
     )
-    return environment.get_template(f"{mode}.ll").render()
+    return environment
 
 
-def build(ir: str, target: Target) -> tuple[Any, Any]:
-    """The optimised module and LLVM's machine for it, once its assembly has been checked."""
+def _spell(value: float) -> str:
+    """The nearest float32, as LLVM wants it written: as the bits of a double."""
+    return "0x" + struct.pack(">d", dtypes.nearest_float32(value)).hex()
+
+
+def build(ir: str, target: Target, fused: bool = False) -> tuple[Any, Any]:
+    """The optimised module and LLVM's machine for it. Unless `fused`, its code is checked."""
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     machine = llvm.Target.from_triple(target.triple).create_target_machine(
@@ -110,9 +145,9 @@ def build(ir: str, target: Target) -> tuple[Any, Any]:
     passes.getModulePassManager().run(module, passes)
 
     # Generating code rewrites a module, so the check works on a copy of what will run.
-    if fused := _FUSED.search(machine.emit_assembly(module.clone())):
+    if not fused and (found := _FUSED.search(machine.emit_assembly(module.clone()))):
         raise DeviceError(
-            f"LLVM put a fused multiply-add ({' '.join(fused[1].split())}) in the kernel for "
+            f"LLVM put a fused multiply-add ({' '.join(found[1].split())}) in the kernel for "
             f"{target.cpu}, which would change the bits; please report it with llvmlite's version"
         )
     return module, machine

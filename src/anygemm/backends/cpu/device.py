@@ -4,6 +4,7 @@ import os
 import platform
 import sys
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,22 +12,39 @@ import numpy as np
 from ...core import dlpack, dtypes, host, interrupts
 from ...core.backend import Backend, Tensor
 from ...core.errors import DeviceError, too_large
-from ...core.formats import DIGITS
+from ...core.formats import STRIDED
 from ...core.layout import Layout, Shape
 from ...core.problem import Problem
+from ...core.quantised import Encoding
 from ...formulas.rows import Rows
-from . import fast, plain
+from . import narrow, panels, plain
 from .mode import Mode
 
 
 def _mode(name: str) -> Mode:
     if name == "fast":
-        return Mode(fast.multiply, fast.describe)
+        return narrow.BLAS
     if plain.is_needed():
         return plain.MODE
-    from .compiled import COMPILED  # late, because it loads LLVM
+    return _compiled().COMPILED[name]  # type: ignore[no-any-return]
 
-    return COMPILED[name]
+
+def _mode_for(problem: Problem) -> Mode:
+    name = problem.numerics.mode
+    if name == "fast" and narrow.is_compiled(problem):
+        return _compiled().COMPILED[name]  # type: ignore[no-any-return]
+    mode = _mode(name)
+    if problem.b.format in panels.FORMATS and (name == "fast" or plain.is_needed()):
+        expand = _compiled().expand if narrow.has_kernels() else panels.values
+        return narrow.by_pieces(mode, expand)
+    return mode
+
+
+@cache
+def _compiled() -> Any:
+    from . import compiled  # late, because it loads LLVM
+
+    return compiled
 
 
 class Cpu(Backend):
@@ -59,8 +77,8 @@ class Cpu(Backend):
         np.copyto(self.download(target), self.download(source), casting="unsafe")
 
     def overlaps(self, first: Tensor, second: Tensor) -> bool:
-        if DIGITS in (first.layout.format, second.layout.format):
-            return False
+        if first.layout.format is not STRIDED or second.layout.format is not STRIDED:
+            return False  # Nothing else can reach a packed weight's memory.
         return bool(np.may_share_memory(self.download(first), self.download(second)))
 
     def writable(self, tensor: Tensor) -> bool:
@@ -91,11 +109,23 @@ class Cpu(Backend):
     def pack(self, weight: Tensor, mode: str) -> Tensor:
         return _mode(mode).pack(weight) if weight.layout.size else weight.copy()
 
+    def pack_blocks(self, blocks: np.ndarray, encoding: Encoding) -> Tensor:
+        layout = Layout.dense("float32", (blocks.shape[1] * encoding.depth, len(blocks)))
+        return Tensor(self, *panels.pack(blocks, layout, panels.QUANTISED[encoding]))
+
+    def blocks(self, weight: Tensor) -> np.ndarray:
+        return panels.columns(weight.buffer, weight.layout)
+
+    def unpack(self, weight: Tensor) -> np.ndarray:
+        if weight.layout.format is panels.HALVES:
+            return panels.values(weight.buffer, weight.layout)
+        return super().unpack(weight)
+
     def run(self, problem: Problem, buffers: Mapping[str, Any]) -> None:
-        _mode(problem.numerics.mode).run(problem, buffers)
+        _mode_for(problem).run(problem, buffers)
 
     def explain(self, problem: Problem) -> str:
-        return _mode(problem.numerics.mode).explain(problem)
+        return _mode_for(problem).explain(problem)
 
     def synchronize(self) -> None:
         """Calls on the host have ended by the time they return."""

@@ -65,8 +65,11 @@ def multiply(
 ) -> None:
     """Writes activation(alpha * a @ b + beta * c + bias) to out, with the bits of the contract.
 
-    The arguments are those of `exact.multiply`. A Weight serves every matrix of the batch.
-    Scratch memory is WORKSPACE bytes for each thread.
+    a is batch + (m, k) and b is batch + (k, n); out, c and bias are batch + (m, n). Each is
+    float32, float16 or bfloat16 in native byte order, with any strides. out is not empty, and
+    overlaps nothing unless c is the very same view. alpha and beta are float32 values, and c is
+    None if beta is 0. A Weight serves every matrix of the batch. `threads` is the most to use, by
+    default one for each core, and each has WORKSPACE bytes of scratch memory.
     """
     target = targets.host()
     if isinstance(b, Weight):

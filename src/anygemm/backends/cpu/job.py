@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
+from ...core.problem import ACTIVATIONS, DEFINED_ACTIVATIONS
+
 DTYPES: tuple[np.dtype[Any], ...] = (
     np.dtype(np.float32),
     np.dtype(np.float16),
@@ -14,38 +16,49 @@ DTYPES: tuple[np.dtype[Any], ...] = (
 )
 INT24 = np.dtype("V3")  # the quantised values of a packed weight
 CODES = {dtype: code for code, dtype in enumerate((*DTYPES, INT24))}
+#: The activations that are no clamp.
+CURVES = tuple(name for name in ACTIVATIONS if name not in DEFINED_ACTIVATIONS)
 
 
 class Job(NamedTuple):
     """Every field is an int64. Strides, pitches and offsets are in bytes."""
 
-    # Each operand's first element (0 if there is none), type, and strides between rows and columns.
+    # Each operand's first element, or 0 if there is none. Only these change from call to call.
     a_address: int
+    b_address: int
+    c_address: int
+    bias_address: int
+    out_address: int
+
+    # Each operand's type, and its strides between rows and between columns.
     a_dtype: int
     a_row: int
     a_col: int
-    b_address: int
     b_dtype: int
     b_row: int
     b_col: int
-    c_address: int
     c_dtype: int
     c_row: int
     c_col: int
-    bias_address: int
     bias_dtype: int
     bias_row: int
     bias_col: int
-    out_address: int
     out_dtype: int
     out_row: int
     out_col: int
+
+    # For a weight in panels, and else 0: the values of k and the bytes in a block of one column,
+    # and the function of unpack.ll if it is quantised. Its strides are then the mean ones.
+    b_depth: int
+    b_block: int
+    b_loader: int
 
     # The epilogue: float32 factors, and the activation as a clamp on the bits as an int32.
     alpha_bits: int
     beta_bits: int
     floor_bits: int
     ceiling_bits: int
+    curve: int  # one more than the activation's place in CURVES, or 0
 
     m: int
     k: int

@@ -1,64 +1,129 @@
 """Describes a product to a compiled kernel, and shares its blocks among the cores."""
 
 import struct
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ...core import dtypes
+from ...core.layout import ceil_div
+from ...core.problem import Matrix, Numerics, Problem
+from . import compiler, panels
 from .blocking import WORKSPACE, Schedule
 from .compiler import Kernel
-from .job import CODES, Job
+from .job import CODES, CURVES, Job
+from .targets import Target
 from .threads import share
+
+#: Computes one Problem, from its buffers by role.
+Prepared = Callable[[Mapping[str, Any]], None]
 
 # Bounds on a result's bits, read as an int32.
 _CLAMPS = {None: (-(2**31), 2**31 - 1), "relu": (0, 2**31 - 1), "relu6": (0, 0x40C00000)}
+_ADDRESSES = struct.Struct("5q")
 
 # Workspaces that no thread is using, each with its first aligned address.
 _idle: list[tuple[NDArray[np.uint8], int]] = []
 
 
+class Operand(NamedTuple):
+    """All that a kernel is told of an array, but for where its buffer is. Sizes are in bytes."""
+
+    dtype: np.dtype[Any]
+    strides: Sequence[int]
+    offset: int = 0
+    #: The Job's b_depth, b_block and b_loader.
+    panels: tuple[int, int, int] = (0, 0, 0)
+
+
+class Launch:
+    """Takes every block through `steps`, which end at K. It can be called again and again."""
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        plan: Schedule[Any],
+        operands: Sequence[Operand | None],
+        shape: Sequence[int],
+        steps: range,
+        numerics: Numerics,
+    ) -> None:
+        """operands are a, b, c, bias and out, and shape is batch + (m, n)."""
+        *batch, m, n = shape
+        fields, activation = [0] * len(operands), numerics.activation
+        for x in operands:
+            fields += (0, 0, 0) if x is None else (CODES[x.dtype], *x.strides[-2:])
+        fields += operands[1].panels if operands[1] else (0, 0, 0)
+        fields += struct.unpack("2I", struct.pack("2f", numerics.alpha, numerics.beta))
+        fields += _CLAMPS.get(activation, _CLAMPS[None])
+        fields += ((None, *CURVES).index(activation) if activation in CURVES else 0,)
+        fields += (m, steps.stop, n, len(batch))
+        axes: list[int] = []
+        for axis in reversed(range(len(batch))):
+            axes += (batch[axis], *(0 if x is None else x.strides[axis] for x in operands))
+        self._job = Job(*fields).encode(plan.layout, axes)[_ADDRESSES.size :]
+        self._offsets = [x.offset if x else 0 for x in operands]
+        self._kernel, self._plan, self._stop = kernel, plan, steps.stop
+        # An empty K still takes one call, for the epilogue.
+        self._starts = steps[:: plan.call_steps] or range(1)
+
+    def __call__(self, buffers: Sequence[NDArray[Any] | None]) -> None:
+        kernel, plan, places = self._kernel, self._plan, zip(buffers, self._offsets, strict=True)
+        job = _ADDRESSES.pack(*[0 if x is None else x.ctypes.data + at for x, at in places])
+        job += self._job
+
+        # The kernel sees only addresses, so a thread holds the arrays for as long as it may run.
+        def work(piece: int, _alive: object = buffers) -> Iterator[None]:
+            first = piece * plan.call_blocks
+            last = min(first + plan.call_blocks, plan.blocks)
+            workspace = _take_workspace()
+            try:
+                for start in self._starts:
+                    stop = min(start + plan.call_steps, self._stop)
+                    kernel(job, workspace[1], first, last, start, stop)
+                    yield
+            finally:
+                _idle.append(workspace)
+
+        share(work, -(-plan.blocks // plan.call_blocks), plan.threads)
+
+
+def prepare(
+    problem: Problem, turned: bool, target: Target, kernel: Kernel, plan: Schedule[Any]
+) -> Prepared:
+    """If it is `turned`, the plan is that of the transposed product."""
+    p = problem.transposed() if turned else problem
+    roles = [*("ba" if turned else "ab"), p.c and "c", p.bias and "bias", "out"]
+    operands = [x and operand(x, p.k, target) for x in (p.a, p.b, p.c, p.bias, p.out)]
+    launch = Launch(kernel, plan, operands, (*p.batch, p.m, p.n), range(p.k), p.numerics)
+    return lambda buffers: launch([role and buffers[role] for role in roles])
+
+
+def operand(x: Matrix, k: int, target: Target) -> Operand:
+    size, dtype, encoding = x.format.itemsize(x.dtype), dtypes.NUMPY[x.dtype], x.format.encoding
+    if x.format not in panels.FORMATS:
+        return Operand(dtype, [size * step for step in (*x.batch, x.row, x.col)], size * x.offset)
+    depth, loader = x.format.block[0], compiler.loader(target, encoding) if encoding else 0
+    strides = *x.batch, ceil_div(panels.WIDTH * size, depth), k // depth * size
+    return Operand(dtype, strides, size * x.offset, (depth, size, loader))
+
+
 def run(
     kernel: Kernel,
     plan: Schedule[Any],
-    operands: Sequence[NDArray[Any] | None],
+    arrays: Sequence[NDArray[Any] | None],
     shape: Sequence[int],
     steps: range,
     alpha: float = 1.0,
     beta: float = 0.0,
     activation: str | None = None,
 ) -> None:
-    """Takes every block through `steps`, which end at K.
-
-    operands are a, b, c, bias and out, and shape is batch + (m, n).
-    """
-    *batch, m, n = shape
-    fields: list[int] = []
-    for x in operands:
-        fields += (0, 0, 0, 0) if x is None else (x.ctypes.data, CODES[x.dtype], *x.strides[-2:])
-    fields += struct.unpack("2I", struct.pack("2f", alpha, beta))
-    fields += (*_CLAMPS[activation], m, steps.stop, n, len(batch))
-    axes: list[int] = []
-    for axis in reversed(range(len(batch))):
-        axes += (batch[axis], *(0 if x is None else x.strides[axis] for x in operands))
-    job = Job(*fields).encode(plan.layout, axes)
-
-    # The kernel sees only addresses, so a thread holds the arrays for as long as it may run.
-    def work(piece: int, _alive: object = operands) -> Iterator[None]:
-        first = piece * plan.call_blocks
-        last = min(first + plan.call_blocks, plan.blocks)
-        workspace = _take_workspace()
-        try:
-            # An empty K still takes one call, for the epilogue.
-            for start in steps[:: plan.call_steps] or (0,):
-                stop = min(start + plan.call_steps, steps.stop)
-                kernel(job, workspace[1], first, last, start, stop)
-                yield
-        finally:
-            _idle.append(workspace)
-
-    share(work, -(-plan.blocks // plan.call_blocks), plan.threads)
+    """One Launch, of views that say themselves how they lie."""
+    operands = [None if x is None else Operand(x.dtype, x.strides) for x in arrays]
+    numerics = Numerics(alpha=alpha, beta=beta, activation=activation)
+    Launch(kernel, plan, operands, shape, steps, numerics)(arrays)
 
 
 def _take_workspace() -> tuple[NDArray[np.uint8], int]:

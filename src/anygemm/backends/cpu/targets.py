@@ -34,6 +34,12 @@ AVX = Tile("AVX", width=8, rows=6, vectors=2, gemv_rows=3)
 AVX512 = Tile("AVX-512", width=16, rows=8, vectors=2, gemv_rows=4)
 NEON = Tile("NEON", width=4, rows=4, vectors=4, gemv_rows=2)
 
+_SHUFFLES = (
+    ("+avx512bw", "llvm.x86.avx512.pshuf.b.512", 64),
+    ("+avx2", "llvm.x86.avx2.pshuf.b", 32),
+    ("+ssse3", "llvm.x86.ssse3.pshuf.b.128", 16),
+)
+
 
 @dataclass(frozen=True)
 class Target:
@@ -52,6 +58,16 @@ class Target:
     def converts_float16(self) -> bool:
         """Whether one instruction widens float16. Otherwise LLVM would call a C library."""
         return self.arm or "+f16c" in self.features.split(",")
+
+    @property
+    def lookup(self) -> tuple[str, int] | None:
+        """The instruction that looks bytes up in a table of 16, and how many it takes at once."""
+        if self.arm:
+            return "llvm.aarch64.neon.tbl1.v16i8", 16
+        for feature, name, count in _SHUFFLES:
+            if feature in self.features.split(",") and count <= 4 * self.tile.width:
+                return name, count
+        return None
 
 
 @functools.cache

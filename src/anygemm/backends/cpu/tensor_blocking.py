@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from ...core.layout import ceil_div, round_up
 from ...spec.tensor import STEP
-from . import blocking
-from .blocking import LINE, Schedule
+from . import blocking, panels
+from .blocking import GROUP, LINE, Access, Schedule
 from .targets import Tile
 
 BLOCK_M = 128  # with BLOCK_K, 128 KiB of a
@@ -30,6 +30,7 @@ class TensorLoops(NamedTuple):
     row_major: bool  # b's columns are closer together than its rows
     a_pitch: int
     sums_pitch: int
+    group_offset: int
     wary_offset: int
     a_offset: int
     b_offset: int
@@ -47,29 +48,30 @@ def row_of(tile: Tile) -> Tile:
 
 @functools.lru_cache(maxsize=1024)
 def schedule(
-    batch: int, m: int, k: int, n: int, row_major: bool, tile: Tile, cores: int
+    batch: int, m: int, k: int, n: int, b: Access, tile: Tile, cores: int
 ) -> Schedule[TensorLoops]:
     """How to run `batch` products of m x k by k x n. `tile` is one from `row_of`."""
     threads = max(1, min(cores, batch * _work(m, k, n, tile) // blocking.THREAD_WORK))
     if m > FEW_ROWS:
         most_n, block_k, panel_k = BLOCK_N, BLOCK_K, min(BLOCK_K, PANEL // tile.cols)
-    elif row_major:
+    elif b.row_major and not b.panels:
         # b is fetched in the order that it is stored: along the rows of one step,
         most_n, block_k, panel_k = FEW_ROWS * BLOCK_N // m, STEP, STEP
     else:
         # or down the columns of one panel.
         most_n, block_k, panel_k = BLOCK_N, 16 * BLOCK_K, tile.cols
-    block_m, block_n = blocking.blocks(batch, m, n, BLOCK_M, most_n, 1, tile.cols, threads)
-    block_k = min(block_k, round_up(k or 1, STEP))
+    unit_k, unit_n = (32, max(panels.WIDTH, tile.cols)) if b.panels else (STEP, tile.cols)
+    block_m, block_n = blocking.blocks(batch, m, n, BLOCK_M, most_n, 1, unit_n, threads)
+    block_k, panel_k = round_up(min(block_k, k or 1), unit_k), round_up(panel_k, unit_k)
 
     # An extra cache line keeps rows a power of two apart from sharing a cache set.
     row = 4 * block_n
     a_pitch, sums_pitch = 8 * block_k + LINE, row + LINE
-    sums = block_m * sums_pitch
+    panel, sums = 5 * panel_k * tile.cols, block_m * sums_pitch
     loops = TensorLoops(
         *(block_m, block_n, block_k, ceil_div(m, block_m), ceil_div(n, block_n)),
-        *(panel_k, row_major, a_pitch, sums_pitch),
-        *blocking.offsets(1, block_m * a_pitch, 5 * panel_k * tile.cols, row, row, sums, sums),
+        *(panel_k, b.row_major, a_pitch, sums_pitch),
+        *blocking.offsets(GROUP, 1, block_m * a_pitch, panel, row, row, sums, sums),
     )
     return blocking.deal(loops, batch, k, _work(block_m, k, block_n, tile), threads)
 

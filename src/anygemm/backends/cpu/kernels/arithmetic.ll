@@ -5,15 +5,28 @@
    so loses one that would have rounded up to 2^-126. It also raises its underflow flag then, so
    sums run at full speed, and are done again with @mul only if the flag is up.
 
-   No instruction in any kernel carries a fast-math flag, which forbids LLVM to fuse or reorder. #}
+   No instruction in any kernel carries a fast-math flag, which forbids LLVM to fuse or reorder.
+   Only `fast` is `fused`: there @madd is one instruction, if the processor has such a one. #}
 {% from "syntax.ll" import address, when %}
 
 {# What @swap_flags is given, as FPCR or MXCSR. It returns what was there. Neither has any traps.
-   FLUSHING rounds to nearest and flushes subnormals. CUTTING rounds toward zero and keeps them. #}
+   FLUSHING rounds to nearest and flushes subnormals. CUTTING rounds toward zero and keeps them.
+   KEEPING rounds to nearest and keeps them. #}
+{% set KEEPING = "0" if arm else "u0x1f80" %}
 {% set FLUSHING = "u0x1000000" if arm else "u0x9fc0" %}
 {% set CUTTING = "u0xc00000" if arm else "u0x7f80" %}
 
 {% macro functions() %}
+define internal {{ floats }} @madd({{ floats }} %x, {{ floats }} %y, {{ floats }} %z) alwaysinline #0 {
+{% if fused %}
+  %sum = call {{ floats }} @llvm.fmuladd({{ floats }} %x, {{ floats }} %y, {{ floats }} %z)
+{% else %}
+  %product = fmul {{ floats }} %x, %y
+  %sum = fadd {{ floats }} %z, %product
+{% endif %}
+  ret {{ floats }} %sum
+}
+
 {% if arm %}
 define internal [2 x i64] @swap_flags(i64 %fpcr) alwaysinline #0 {
   %control = call i64 @llvm.aarch64.get.fpcr()
@@ -76,11 +89,12 @@ define internal {{ floats }} @mul({{ floats }} %x, {{ floats }} %y) alwaysinline
 
 {# Defines a function that carries on `rows` x `vectors` registers of running sums. They start from
    zero if %fresh, else from %sums, and end in %sums. The caller's block is its loop over k, and is
-   handed `careful` to pass on to `accumulate`. #}
-{% macro running_sums(name, rows, vectors) %}
+   handed `careful` to pass on to `accumulate`. It may ask for `more` parameters. #}
+{% macro running_sums(name, rows, vectors, more="") %}
+{% set wary = arm and not fused %}
 {% set parameters = "ptr %a, i64 %a_pitch, ptr %b, i64 %b_pitch, i64 %depth,"
-                    " ptr %sums, i64 %sums_pitch, i1 %fresh" %}
-{% for careful in ([false, true] if arm else [false]) %}
+                    " ptr %sums, i64 %sums_pitch, i1 %fresh" ~ more %}
+{% for careful in ([false, true] if wary else [false]) %}
 define internal void @{{ name }}{{ ".careful" if careful else "" }}({{ parameters }}) noinline #0 {
   {% for r in range(rows) %}{% for v in range(vectors) %}
   %sum{{ r }}.{{ v }} = alloca {{ floats }}
@@ -98,14 +112,14 @@ define internal void @{{ name }}{{ ".careful" if careful else "" }}({{ parameter
 
   {% for r in range(rows) %}{% for v in range(vectors) %}
   %last{{ r }}.{{ v }} = load {{ floats }}, ptr %sum{{ r }}.{{ v }}
-    {% if arm %}
+    {% if wary %}
   ; Keeps the arithmetic ahead of any use of the flag.
   call void asm sideeffect "", "w"({{ floats }} %last{{ r }}.{{ v }})
     {% endif %}
   {% endfor %}{% endfor %}
   {% if careful %}
   call void @llvm.aarch64.set.fpsr(i64 0)
-  {% elif arm %}
+  {% elif wary %}
   %status = call i64 @llvm.aarch64.get.fpsr()
   %underflow = and i64 %status, 8  ; FPSR.UFC
     {% call when("flushed", "icmp ne i64 %underflow, 0") %}
@@ -124,12 +138,12 @@ define internal void @{{ name }}{{ ".careful" if careful else "" }}({{ parameter
 {# Inside `running_sums`: sum[r][v] = add(sum[r][v], mul(x, y)). `step` keeps the names apart. #}
 {% macro accumulate(step, r, v, x, y, careful) %}
   {% set t = "%%%s.%d.%d" % (step, r, v) %}
+  {{ t }}.old = load {{ floats }}, ptr %sum{{ r }}.{{ v }}
   {% if careful %}
   {{ t }}.term = call {{ floats }} @mul({{ floats }} {{ x }}, {{ floats }} {{ y }})
-  {% else %}
-  {{ t }}.term = fmul {{ floats }} {{ x }}, {{ y }}
-  {% endif %}
-  {{ t }}.old = load {{ floats }}, ptr %sum{{ r }}.{{ v }}
   {{ t }}.new = fadd {{ floats }} {{ t }}.old, {{ t }}.term
+  {% else %}
+  {{ t }}.new = call {{ floats }} @madd({{ floats }} {{ x }}, {{ floats }} {{ y }}, {{ floats }} {{ t }}.old)
+  {% endif %}
   store {{ floats }} {{ t }}.new, ptr %sum{{ r }}.{{ v }}
 {% endmacro %}

@@ -15,9 +15,9 @@
 {% from "arithmetic.ll" import FLUSHING %}
 {% set operands = ("a", "b", "c", "bias", "out") %}
 
-{% macro entry() %}
+{% macro entry(flags=FLUSHING) %}
 define void @anygemm(ptr %job, ptr %scratch, i64 %first, i64 %last, i64 %start, i64 %stop) #0 {
-  %saved = call [2 x i64] @swap_flags(i64 {{ FLUSHING }})
+  %saved = call [2 x i64] @swap_flags(i64 {{ flags }})
   ; LLVM moves arithmetic freely past a change of flags, but not out of a call that is not inlined.
   {% call each("block", "%first", "%last") %}
     call void @work(ptr %job, ptr %scratch, i64 %block, i64 %start, i64 %stop)
@@ -73,7 +73,5 @@ define internal void @work(ptr %job, ptr %scratch, i64 %block, i64 %start, i64 %
   ret void
 }
 
-; "no-builtins" keeps copy loops from becoming calls into a C library.
-attributes #0 = { nounwind "no-builtins"
-                  "prefer-vector-width"="{{ 32 * width }}" "min-legal-vector-width"="{{ 32 * width }}" }
+{% include "attributes.ll" %}
 {% endmacro %}

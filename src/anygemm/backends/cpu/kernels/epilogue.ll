@@ -5,6 +5,9 @@
    written, so c may be out. #}
 {% from "syntax.ll" import address, broadcast, each, piece, read_job, when %}
 {% set halves = "<%d x i16>" % width %}
+{% if fused %}
+{% include "curves.ll" %}
+{% endif %}
 
 define internal {{ words }} @narrow.float32({{ words }} %bits) alwaysinline #0 {
   ret {{ words }} %bits
@@ -97,8 +100,16 @@ define internal void @epilogue(ptr %job, ptr %scratch, ptr %sums, ptr %c, ptr %b
         {% endcall %}
       {% endfor %}
 
+      {% for name in curves if fused %}
+        {% call when(name, "icmp eq i64 %%curve, %d" % loop.index) %}
+        %{{ name }}.before = load {{ floats }}, ptr %y
+        %{{ name }}.after = call {{ floats }} @curve.{{ name }}({{ floats }} %{{ name }}.before)
+        store {{ floats }} %{{ name }}.after, ptr %y
+        {% endcall %}
+      {% endfor %}
+
       ; As signed integers, floats of either sign compare with a positive bound as they should,
-      ; so both activations are one clamp.
+      ; so relu and relu6 are one clamp.
       %raw = load {{ words }}, ptr %y
       %size = and {{ words }} %raw, splat (i32 u0x7fffffff)
       {% for bound in ("floor", "ceiling") %}

@@ -44,7 +44,8 @@
 {% macro piece(name, start, stop, most, unit=1) %}
   %{{ name }}.left = sub i64 {{ stop }}, {{ start }}
   %{{ name }}.most = call i64 @llvm.smin.i64(i64 %{{ name }}.left, i64 {{ most }})
-  %{{ name }}.even = and i64 %{{ name }}.most, -{{ unit }}
+  %{{ name }}.units = sub i64 0, {{ unit }}
+  %{{ name }}.even = and i64 %{{ name }}.most, %{{ name }}.units
   %{{ name }}.ragged = icmp eq i64 %{{ name }}.even, 0
   %{{ name }} = select i1 %{{ name }}.ragged, i64 %{{ name }}.most, i64 %{{ name }}.even
 {% endmacro %}

@@ -10,9 +10,11 @@
 {% from "syntax.ll" import address, each, piece, when %}
 {% from "entry.ll" import entry %}
 {% import "arithmetic.ll" as arithmetic %}
+{% set fetched_cols = 4 * width %}
 
 {{ arithmetic.functions() }}
 {% include "load.ll" %}
+{% include "weights/fetch.ll" %}
 {% include "tensor/careful.ll" %}
 {% include "tensor/quick.ll" %}
 {% include "tensor/row.ll" %}

@@ -45,10 +45,11 @@ define internal void @multiply(ptr %a, i64 %a_pitch, i64 %codes, i64 %rows, ptr 
   ret void
 }
 
-; Packs height x breadth elements at %b as a panel of `lines` lines.
-define internal i1 @pack_panel(ptr %job, ptr %b, i64 %height, i64 %breadth, ptr %panel, i64 %lines,
-                               i32 %least) alwaysinline #0 {
+; Packs height x breadth elements, from row %top and column %left of a block, as `lines` lines.
+define internal i1 @pack_panel(ptr %job, ptr %scratch, ptr %block, i64 %cols, i64 %top, i64 %height,
+                               i64 %left, i64 %breadth, ptr %panel, i64 %lines, i32 %least) alwaysinline #0 {
   {{ read_job() }}
+  {{ address("b", "%block", "%top", "%b_row", "%left", "%b_col") }}
   ; A few rows cannot hide the wait for memory, so fetch what lies further on as b is stored.
   %by_rows = icmp ne i64 %row_major, 0
   %stride = select i1 %by_rows, i64 %b_row, i64 %b_col
@@ -73,8 +74,14 @@ define internal i1 @pack_panel(ptr %job, ptr %b, i64 %height, i64 %breadth, ptr 
     {{ address("line", "%panel", "%blank", LINE) }}
     store <{{ panel_cols }} x float> zeroinitializer, ptr %line, align 4
   {% endcall %}
-  call void @load(i64 %b_dtype, ptr %b, i64 %b_row, i64 %b_col, i64 %height, i64 %breadth,
-                  ptr %panel, i64 {{ LINE }})
+  {% call when("strided", "icmp eq i64 %b_depth, 0") %}
+    call void @load(i64 %b_dtype, ptr %b, i64 %b_row, i64 %b_col, i64 %height, i64 %breadth,
+                    ptr %panel, i64 {{ LINE }})
+  {% endcall %}
+  {% call when("in_panels", "xor i1 %strided, true") %}
+    call void @fetch(ptr %job, ptr %scratch, ptr %block, i64 %cols, i64 %top, i64 %height, i64 %left,
+                     i64 %breadth, ptr %panel, i64 {{ LINE }}, i64 0)
+  {% endcall %}
   %unusual = call i1 @encode_panel.float32(ptr %panel, i64 {{ LINE }}, {{ rest }})
   ret i1 %unusual
 }
@@ -134,9 +141,9 @@ define internal void @replay(ptr %job, ptr %scratch, ptr %a, ptr %b, i64 %rows, 
         {{ piece("height", "%top", "%depth", "%panel_k") }}
         {{ whole_steps("lines", "%height") }}
         {{ address("left", "%a_pack", "%top", 4) }}
-        {{ address("right", "%b_slab", "%top", "%b_row", "%j", "%b_col") }}
-        %unusual_b = call i1 @pack_panel(ptr %job, ptr %right, i64 %height, i64 %breadth,
-                                         ptr %panel, i64 %lines, i32 %least)
+        %b_top = add i64 %slab, %top
+        %unusual_b = call i1 @pack_panel(ptr %job, ptr %scratch, ptr %b, i64 %cols, i64 %b_top, i64 %height,
+                                         i64 %j, i64 %breadth, ptr %panel, i64 %lines, i32 %least)
         {% call when("alerted", "and i1 %unusual_b, true") %}
           store i1 true, ptr %wary
         {% endcall %}
