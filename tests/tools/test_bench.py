@@ -12,13 +12,15 @@ import pytest
 import anygemm as ag
 from anygemm import api
 from anygemm.core.dtypes import NUMPY
+from anygemm.core.quantised import ENCODINGS
 from anygemm.runtime import discovery
 from anygemm.spec import reference
-from anygemm.tools.bench import drawing, plot, report, runner, suite, timing
+from anygemm.tools.bench import drawing, plot, quantised, report, runner, suite, timing
 from anygemm.tools.bench.check import Sample
 from anygemm.tools.bench.subject import CLASSIC, Subject, sharp_softmax
 from anygemm.tools.bench.suite import Case, Operands
 from anygemm.tools.cli import main
+from tests.support.quantised import expanded
 
 
 @pytest.fixture(autouse=True)
@@ -202,6 +204,47 @@ def test_a_loop_gets_the_slower_of_host_and_device(monkeypatch, on_host, on_devi
     assert now < 3100
 
 
+@pytest.mark.parametrize("name", ENCODINGS)
+def test_a_seeded_weight_is_sane_and_has_its_blocks_values(name):
+    weight = quantised.seeded(name, 256, 300)
+    values = expanded(name, weight.whole().data)
+    assert np.array_equal(values, weight.values[weight.columns].T)
+    assert 1e-3 < values.std() < 10
+    assert len(np.unique(values, axis=1).T) == 257
+
+
+@pytest.mark.parametrize("rounds", [False, True])
+def test_fast_may_or_may_not_round_a_quantised_weight(rounds):
+    case = Case("rounding", 8, 512, 300, layout="NT", dtype="bfloat16", format="q8_0")
+    a, b, _ = operands = Subject(discovery.HOST, "fast").operands(case)
+    sample = Sample(case, operands, ag.Array.numpy)
+    values = (
+        b.numpy() if rounds else expanded("q8_0", quantised.seeded("q8_0", 512, 300).whole()[0])
+    )
+    result = (a.numpy().astype("f4") @ values.astype("f4")).astype(a.dtype)
+    assert sample.matches(sample.outputs(result), "fast")
+    assert not sample.matches(sample.outputs(np.roll(result, 1, axis=1)), "fast")
+
+
+@pytest.mark.parametrize(("mode", "own"), [("fast", []), ("tensor", ["fast"])])
+def test_quantised_weights(capsys, monkeypatch, mode, own):
+    real, formats = api.matmul, set()
+
+    def noting(a, b, **keywords):
+        formats.add(getattr(b, "format", None))
+        return real(a, b, **keywords)
+
+    monkeypatch.setattr(api, "matmul", noting)
+    words = "--device", "cpu", "--mode", mode, "--format", "Q4_K", "--format", "mxfp4"
+    status, out, _ = run(capsys, *words, "--json")
+    rows = json.loads(out)["rows"]
+    assert (status, formats) == (0, {None, "q4_k", "mxfp4"})
+    assert [row["format"] for row in rows] == ["q4_k"] * 5 + ["mxfp4"] * 5
+    assert all(list(row["own"]) == ["expanded", *own] for row in rows)
+    status, out, _ = run(capsys, *words, "--shape", "2x256x8")
+    assert (status, "expanded" in out, "mxfp4, 2x256x8" in out) == (0, True, True)
+
+
 def test_classic_kernels_with_a_cold_cache(monkeypatch):
     monkeypatch.setattr(Subject, "_memory_speed", lambda _: 1e12)
     monkeypatch.setattr(Subject, "_arithmetic_speed", lambda _: 1e12)
@@ -264,6 +307,11 @@ def test_saved_json_can_be_drawn_whatever_the_device_is_called(capsys, tmp_path)
         ("--random 0", "--random"),
         ("--random 5 --shape 8x8x8", "--shape"),
         ("--seed 1", "--random"),
+        ("--format q3_k", "q4_k"),
+        ("--format q4_k --shape 1x288x8", "multiple of 256"),
+        ("--format q4_0 --shape 2x1x32x8", "one matrix"),
+        ("--format q4_0 --mode fixed", "--mode exact"),
+        ("--format q4_0 --random 5", "--random"),
         ("--dtype int8", "int8"),
         ("--mode quick", "quick"),
         ("--mode exact --dtype float64", "float64"),
@@ -327,3 +375,4 @@ def test_the_pytorch_peer_multiplies_the_same_data(monkeypatch, mode, dtype):
     assert any(row["numpy"] for row in found["rows"])
     fused = any("gelu" in row["name"] for row in found["rows"])
     assert fused == (mode == "fast" and dtype != "float32")
+    assert runner.run(device="cpu", dtype=dtype, mode=mode, formats=["q5_k"])["wrong"] == []
