@@ -6,6 +6,7 @@ import io
 import pickle
 import weakref
 
+import gguf
 import numpy as np
 import pytest
 import safetensors.torch
@@ -245,7 +246,10 @@ def test_a_bias_of_any_kind():
     packed = make("q4_0 exact")[0].packed
     parameter = torch.nn.Parameter(torch.ones(N))
     assert PackedLinear(packed, parameter).bias is parameter
-    for bias in [1] * N, np.ones(N, ">f2"), ag.asarray([1] * N), torch.ones(N):
+    in_file = gguf.ReaderTensor(
+        "bias", quantised.kind("f32"), [N], N, 4 * N, 0, np.ones(N, "f4"), None
+    )
+    for bias in in_file, [1] * N, np.ones(N, ">f2"), ag.asarray([1] * N), torch.ones(N):
         layer = PackedLinear(packed, bias)
         assert (layer(torch.zeros(K)).tolist(), layer.bias.requires_grad) == ([1] * N, False)
 
