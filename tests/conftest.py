@@ -39,11 +39,22 @@ def pytest_itemcollected(item):
         item.add_marker("long")
 
 
+#: These repeat what other cases show of Vulkan, and a software driver takes minutes over them.
+_ONLY_ON_A_CARD = re.compile(
+    r"test_storm.*1500|test_tensor.py::test_any_product.*\d\d"
+    r"|test_streaming.*(past_a_binding|rounded_once).*(fixed|tensor)"
+)
+
+
 def pytest_collection_modifyitems(config, items):
     """Vulkan's cases run only when `-m` names them, since SlangPy cannot open Debian 12's Mesa."""
-    if "vulkan" not in config.option.markexpr:
-        config.hook.pytest_deselected(items=[it for it in items if it.get_closest_marker("vulkan")])
-        items[:] = [it for it in items if not it.get_closest_marker("vulkan")]
+    left_out = [it for it in items if it.get_closest_marker("vulkan")]
+    if "vulkan" in config.option.markexpr:
+        on_a_card = any(it.accelerated for it in discovery.find("vulkan").backends)
+        left_out = [it for it in left_out if not on_a_card and _ONLY_ON_A_CARD.search(it.nodeid)]
+    config.hook.pytest_deselected(items=left_out)
+    unwanted = set(left_out)
+    items[:] = [it for it in items if it not in unwanted]
 
 
 def pytest_sessionstart(session):

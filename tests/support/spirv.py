@@ -5,14 +5,14 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from anygemm.backends.vulkan import compiler
+from anygemm.backends.vulkan import compiler, library
 
 
 def validated(backend, source):
     """The disassembly, once `spirv-val` has passed it. No pipeline is run."""
     with tempfile.TemporaryDirectory() as folder:
         options = {"dump_intermediates": True, "dump_intermediates_prefix": f"{folder}/"}
-        session = backend._device.create_slang_session(options)
+        session = backend._device.create_slang_session(library.compiler_options() | options)
         # No cache has this source, so its code is made.
         program = compiler.build(session, f"{source}// {folder}\n")
         backend._device.create_compute_pipeline(program)

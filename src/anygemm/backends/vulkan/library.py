@@ -58,6 +58,11 @@ def slangpy() -> Any:
     return library
 
 
+def compiler_options() -> dict[str, Any]:
+    # At the default level, sums stay in variables, and NVIDIA's driver makes slower loops of them.
+    return {"optimization": slangpy().SlangOptimizationLevel.maximal}
+
+
 def open_card(card: Card) -> Any:
     """A SlangPy device, which keeps the code and the pipelines that it compiles on disk."""
     library = slangpy()
@@ -66,6 +71,7 @@ def open_card(card: Card) -> Any:
         "adapter_luid": list(card.identity),
         "enable_rhi_validation": False,
         "enable_hot_reload": False,
+        "compiler_options": compiler_options(),
     }
     with quiet_start():
         # A cache that is damaged or cannot be written only costs time.

@@ -14,7 +14,14 @@ typealias array<T, let N : int> = T[N];
 func vec2<T>(x: T, y: T) -> vector<T, 2> { return vector<T, 2>(x, y); }
 func vec4<T>(x: T, y: T, z: T, w: T) -> vector<T, 4> { return vector<T, 4>(x, y, z, w); }
 
-#define wgsl_select(no, yes, condition) select(condition, yes, no)
+// Slang's own, given one condition for a vector, makes SPIR-V that is not valid.
+func wgsl_select<T, let N : int>(no: vector<T, N>, yes: vector<T, N>, condition: vector<bool, N>) -> vector<T, N> {
+    return select(condition, yes, no);
+}
+{% for type in ("u32", "i32", "f32") %}
+func wgsl_select(no: {{ type }}, yes: {{ type }}, condition: bool) -> {{ type }} { return select(condition, yes, no); }
+{% endfor %}
+
 #define wgsl_round rint
 #define workgroupBarrier GroupMemoryBarrierWithGroupSync
 #define atomicLoad(x) (x).load()
