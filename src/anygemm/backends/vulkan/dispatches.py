@@ -38,7 +38,7 @@ class Dispatcher:
 
     def launch(self, step: Step, buffers: Mapping[str, Buffer]) -> None:
         work, raws = step.launch.work, [buffers[name].raw for name in step.names]
-        if work <= self._pace.allowance:
+        if self._pace.is_brief(work, step.may_skip):
             self._dispatch(step, raws, step.parameters, step.grid, work)
             return
         finish = partial(self._queue.submit, 0) if self._queue.may_wait else None

@@ -21,6 +21,8 @@ class Step(NamedTuple):
     names: tuple[str, ...]
     parameters: bytes
     grid: tuple[int, int]
+    #: Whether its kernel mostly leaves at once, and so says nothing of the device's speed.
+    may_skip: bool
 
     @staticmethod
     def of(launch: Launch, pipeline: Any) -> "Step":
@@ -33,6 +35,7 @@ class Step(NamedTuple):
             tuple(launch.buffers[role] for role in roles),
             shaders.parameters(launch.kernel, launch.parameters),
             (ceil_div(launch.groups, rows), rows),
+            launch.kernel.guard is not None and launch.kernel.arithmetic == "integer",
         )
 
     def slices(
@@ -43,9 +46,7 @@ class Step(NamedTuple):
         `finish` waits for the device, so that `pace` can time it.
         """
         launch, kernel = self.launch, self.launch.kernel
-        # A kernel that mostly leaves at once says nothing of the device's speed.
-        if kernel.guard is not None and kernel.arithmetic == "integer":
-            finish = None
+        finish = None if self.may_skip else finish
         for start, stop in pace.slices(launch.groups, launch.work, GROUPS_PER_AXIS, finish):
             interrupts.checkpoint()
             tiles = min(stop * kernel.config.tiles_per_group, launch.tasks)
