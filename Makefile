@@ -8,7 +8,7 @@ PYTEST := $(BIN)/python -m pytest -n 2 --dist worksteal
 # A second software Vulkan driver, with another compiler than Mesa's. Debian's Chromium brings it.
 SWIFTSHADER ?= /usr/lib/chromium/vk_swiftshader_icd.json
 
-# SlangPy cannot open Debian 12's Mesa. conda-forge's lavapipe is newer, and has cooperative matrices.
+# SlangPy cannot open Debian 12's Mesa. conda-forge's is newer, and has cooperative matrices.
 LAVAPIPE ?= $(abspath .venv/lavapipe)
 
 .PHONY: demo test test-all test-long test-swiftshader test-vulkan lint setup system tools

@@ -26,8 +26,11 @@ def _imports_pytorch(path):
 
 
 def pytest_ignore_collect(collection_path, config):
-    """The quick suite runs without PyTorch, so it cannot even import those modules."""
-    return ("not long" in config.option.markexpr and _imports_pytorch(collection_path)) or None
+    """The quick suite and Vulkan's run without PyTorch, so cannot even import those modules."""
+    chosen = config.option.markexpr
+    return (
+        ("not long" in chosen or chosen == "vulkan") and _imports_pytorch(collection_path)
+    ) or None
 
 
 def pytest_itemcollected(item):
