@@ -3,7 +3,10 @@
 import gguf
 import numpy as np
 
+import anygemm as ag
 from anygemm.core.quantised import ENCODINGS
+from anygemm.spec import reference
+from tests.support.helpers import assert_same
 
 #: Where a block has float16 fields, written out here so that the library's table is not trusted.
 HALVES = {"q8_0": [0], "q4_0": [0], "q5_0": [0], "q6_k": [208], "mxfp4": []}
@@ -54,3 +57,32 @@ def stored(name, blocks):
 def expanded(name, blocks, dtype=np.float32):
     """The K x N weight that the contract multiplies an operand of that type by."""
     return gguf.dequantize(blocks.reshape(len(blocks), -1), kind(name)).T.astype(dtype)
+
+
+def assert_values(device, name, mode, dtype, rounds=True):
+    """Blocks of any bytes give gguf's values, each picked out by a row with a single 1.
+
+    Zero times Inf is NaN, so a column that has one shows less. Unless `rounds`, `fast` is expected
+    to leave out the rounding to a's type.
+    """
+    depth = ENCODINGS[name].depth
+    blocks = random_blocks(name, depth, 8192 // depth + 48, 5, wild=True)
+    # Blocks whose codes are all alike, so that a scale of Inf gives Inf and no NaN.
+    plane = ENCODINGS[name].planes[0]
+    blocks[-16:, :, plane.start : plane.start + depth * plane.bits // 8] = 0x11
+    b = expanded(name, blocks, dtype if rounds else np.float32)
+    # A factor that keeps tiny values from being flushed, and a row that sums a whole block.
+    a = np.vstack([np.eye(depth) * 64, np.ones(depth)]).astype(dtype)
+    weight = ag.pack(stored(name, blocks), mode=mode, device=device)
+    result = ag.matmul(a, weight, out_dtype=np.float32)
+    if mode != "fast":
+        assert_same(result, reference.matmul(a, b, mode=mode, out_dtype=np.float32))
+        return
+    with np.errstate(all="ignore"):
+        wide = a.astype(np.float64) @ b.astype(np.float64)
+        expected = wide.astype(np.float32)
+    # `fast` may read a subnormal as zero.
+    flushed = (np.abs(wide[:-1]) < 64 * 2.0**-126) & (result[:-1] == 0)
+    np.testing.assert_array_equal(np.where(flushed, expected[:-1], result[:-1]), expected[:-1])
+    special = ~np.isfinite(b.astype(np.float32)).all(axis=0) & (name != "mxfp4")
+    np.testing.assert_array_equal(result[-1, special], expected[-1, special])

@@ -1,7 +1,6 @@
 """GGUF's side of a weight: tensors as they are stored, and the gguf package's quantisers."""
 
 import operator
-import sys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,8 +25,8 @@ class Blocks(NamedTuple):
 
 
 def is_stored(value: Any) -> bool:
-    """Whether it is a tensor of a GGUFReader. If so, the caller has imported that package."""
-    return "gguf" in sys.modules and isinstance(value, package().ReaderTensor)
+    """Whether it is a tensor of a GGUFReader."""
+    return hasattr(value, "tensor_type") and isinstance(value, package().ReaderTensor)
 
 
 def read(tensor: Any, index: Any = None) -> Blocks | np.ndarray:
@@ -55,9 +54,13 @@ def read(tensor: Any, index: Any = None) -> Blocks | np.ndarray:
     return Blocks(blocks if tensor.shape.dtype.isnative else _swapped(blocks, encoding), encoding)
 
 
+def name_of(format: Any) -> str:
+    """Of a format that is given by name in either case, or as gguf's enumeration."""
+    return str(getattr(format, "name", format)).lower()
+
+
 def parse_format(format: Any) -> Encoding:
-    name = format.lower() if isinstance(format, str) else ""
-    if name in QUANTISERS:
+    if (name := name_of(format)) in QUANTISERS:
         return ENCODINGS[name]
     known = ", ".join(map(repr, QUANTISERS))
     hint = "; llama.cpp's llama-quantize writes that one to a file" * (name in ENCODINGS)
@@ -124,11 +127,13 @@ def _swapped(blocks: np.ndarray, encoding: Encoding) -> np.ndarray:
 
 
 def _expert(index: Any, count: int, name: str) -> int:
-    if isinstance(index, bool) or not isinstance(index, int | np.integer):
-        raise TypeError(f"index must be an integer, not {type(index).__name__}")
-    if not -count <= index < count:
-        raise IndexError(f"index is {index}, but {name} has {count} experts")
-    return operator.index(index)
+    try:
+        position = operator.index(index)
+    except TypeError:
+        raise TypeError(f"index must be an integer, not {type(index).__name__}") from None
+    if not -count <= position < count:
+        raise IndexError(f"index is {position}, but {name} has {count} experts")
+    return position
 
 
 def package() -> Any:

@@ -19,7 +19,7 @@ def pack(b: Any, mode: str, device: str | Handle | None, format: Any, index: Any
     elif index is not None:
         raise TypeError("index takes one expert of a GGUF tensor; for an array, pass b[index]")
     if isinstance(b, Blocks):
-        if format is not None and str(format).lower() != b.encoding.name:
+        if format is not None and stored.name_of(format) != b.encoding.name:
             raise ValueError(
                 f"format is {format!r}, but b is stored as {b.encoding.name}; leave format out, "
                 "or quantise its values, which ag.pack(b).numpy() gives"
@@ -27,6 +27,11 @@ def pack(b: Any, mode: str, device: str | Handle | None, format: Any, index: Any
         _check_quantised(mode)
         return discovery.choose(device, None, Needs(("float32",))).pack_blocks(*b)
 
+    if isinstance(b, np.ndarray) and b.dtype == np.uint8:
+        raise TypeError(
+            "b is uint8: pass a GGUF tensor itself and not its .data, or for numbers, "
+            "b.astype(np.float32)"
+        )
     encoding = None if format is None else stored.parse_format(format)
     operand = operands.unpacked(operands.take(b, "b"), "b")
     tensor = operand.tensor

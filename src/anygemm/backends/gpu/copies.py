@@ -9,7 +9,7 @@ from ...core.problem import Problem, matrix_of
 from . import tiles
 from .families.expand import Expand
 from .families.plain import Copy, Random, Repack
-from .family import Access, Config
+from .family import Access, Arithmetic, Config
 from .launch import Kernel, Launch, Plan
 
 
@@ -49,8 +49,8 @@ def plan_expansion(problem: Problem, names: dict[str, str]) -> Plan:
     buffers = {"c": names["b"], "out": (name := "expanded b")}
     names["b"] = name
     operands = ("out", Access.to(out)), ("c", Access.to(c))
-    # The conversions of `fast` are allowed to lose subnormals.
-    kernel = Kernel(Expand(c.format.block[0] // 4), operands, arithmetic="integer")
+    arithmetic: Arithmetic = "fused" if problem.numerics.mode == "fast" else "integer"
+    kernel = Kernel(Expand(c.format.block[0] // 4), operands, arithmetic=arithmetic)
     k, n = problem.k, problem.n
     launch = tiles.over(kernel, (), k, n, {"out": out, "c": c}, buffers, 64 * k * n)
     return Plan((launch,), ((name, k * out.row * ITEMSIZE[out.dtype]),))

@@ -20,6 +20,8 @@ from ...core.quantised import ENCODINGS, Encoding
 
 GROUP = 16
 FORMATS = {name: Format(name, (it.depth, GROUP), encoding=it) for name, it in ENCODINGS.items()}
+#: A multiple of every format's depth.
+DEEPEST = max(it.depth for it in ENCODINGS.values())
 #: The values of k in a step, by byte.
 ORDER = tuple(2 * word + k for word in range(4) for k in (0, 8, 1, 9))
 #: The groups that are rearranged at a time.

@@ -5,6 +5,8 @@ from itertools import product
 
 from ..family import Config, Knobs
 from .axpy import Axpy
+from .decode import Decode
+from .decode_cores import DecodeMma, DecodeWgmma
 from .digit_dots import DigitDots
 from .digit_mma import DigitMma
 from .digit_wgmma import DigitWgmma
@@ -24,6 +26,7 @@ Space = Mapping[type[Config], Knobs]
 _ALL: tuple[type[Config], ...] = (
     *(Tiled, Staged, Direct, Tiny, Dots, Axpy, Row, Lanes),
     *(Residues, DigitDots, DigitMma, DigitWgmma, Mma, Wgmma, Skinny, Replay),
+    *(Decode, DecodeMma, DecodeWgmma),
 )
 
 

@@ -4,8 +4,10 @@
 // must have room for whole fours.
 {% include "include/prelude.wgsl" %}
 
+{% if arithmetic != "fused" %}
 {% include "include/softfloat.wgsl" %}
 
+{% endif %}
 {% include "include/entry.wgsl" %}
     let quarter = task.row / TILE_M % 4u;
     let first = task.row / DEPTH * DEPTH;
@@ -14,7 +16,7 @@
         let factors = factors_of(at, part);
         let codes = codes_of(at, part, quarter);
 {% for byte in range(4) %}
-        store(task.out + out_at(first + 16u * part + k_of(quarter, {{ byte }}u), task.col), exact_values(codes, {{ byte }}u, factors), 4u);
+        store(task.out + out_at(first + 16u * part + k_of(quarter, {{ byte }}u), task.col), values_of(codes, {{ byte }}u, factors), 4u);
 {% endfor %}
     }
 }

@@ -48,6 +48,11 @@ struct Matrix {
 
     template <int N>
     INLINE void store(T* to, const Run<Real, N>& values, int count = N) const {
+        if constexpr (VECTOR && N == 4 && sizeof(T) == 2) {
+            // As a run of structs, the compiler would store them one by one.
+            *reinterpret_cast<uint2*>(to) = {narrow_pair<T>(values[0], values[1]), narrow_pair<T>(values[2], values[3])};
+            return;
+        }
         Run<T, N> narrowed;
         UNROLL for (int i = 0; i < N; ++i) narrow(narrowed[i], values[i]);
         if constexpr (VECTOR && N == 4) {

@@ -55,25 +55,34 @@ struct Task {
 {% endfor %}
 };
 
+// A block can load nothing until this is done, so the divisions are left out where they can be.
 INLINE Task locate(const Parameters& p, u64 index) {
-    u64 split = p.matrix.take_from(index);
-    u64 inner = p.splits.take_from(split);
-    Task task;
-    task.entry = inner;
-    task.outer = p.inner.take_from(inner);
-    task.inner = inner;
-    task.split = split;
-    task.k = split * p.part;
+    Task task = {};
+{% for role in operands %}
+    task.{{ role }} = p.{{ role }};
+{% endfor %}
+    if (index >= p.matrix.value) {
+        u64 split = p.matrix.take_from(index);
+        u64 inner = p.splits.take_from(split);
+        task.entry = inner;
+        task.outer = p.inner.take_from(inner);
+        task.inner = inner;
+        task.split = split;
+        task.k = split * p.part;
+{% for role in operands %}
+        task.{{ role }} = p.{{ role }}.entry(task.outer, task.inner);
+{% endfor %}
+        task.out.first += split * p.m * p.out.row;
+    }
     task.k_end = min(task.k + p.part, p.k);
 
-    const i64 top = p.band.take_from(index) * BAND;
-    const u32 height = before(p.down, top, BAND);
-    task.row = (BAND == 1 ? top : top + u32(index) % height) * TILE_M;
-    task.col = (BAND == 1 ? index : u32(index) / height) * TILE_N;
-{% for role in operands %}
-    task.{{ role }} = p.{{ role }}.entry(task.outer, task.inner);
-{% endfor %}
-    task.out.first += split * p.m * p.out.row;
+    task.col = index * TILE_N;
+    if (p.down > 1) {
+        const i64 top = p.band.take_from(index) * BAND;
+        const u32 height = before(p.down, top, BAND);
+        task.row = (BAND == 1 ? top : top + u32(index) % height) * TILE_M;
+        task.col = (BAND == 1 ? index : u32(index) / height) * TILE_N;
+    }
     return task;
 }
 

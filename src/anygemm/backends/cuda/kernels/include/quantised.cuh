@@ -31,6 +31,17 @@ INLINE u32 insert(u32 x, u32 mask, u32 bits) {
     return x;
 }
 
+// These name their rounding and keep subnormals, so every mode may have them.
+INLINE float plus(float x, float y) {
+    asm("add.rn.f32 %0, %0, %1; // decodes" : "+f"(x) : "f"(y));
+    return x;
+}
+
+INLINE float times(float x, float y, float and_plus = -0.0f) {
+    asm("fma.rn.f32 %0, %0, %1, %2; // decodes" : "+f"(x) : "f"(y), "f"(and_plus));
+    return x;
+}
+
 // One block in each of COLS neighbouring columns, as it was loaded: its scales, and four of the 16
 // codes of each step. Decoding is apart from fetching, so that a prefetch does not wait. Every
 // index must be a constant.
@@ -54,9 +65,7 @@ struct Quarter {
     // The piece that starts at that byte of a block, of which each column has SIZE bytes.
     template <class T, int SIZE = 4>
     static INLINE T piece(Slot at, int start) {
-        const char* from = at.group + at.slot * SIZE + 16 * start;
-        __builtin_assume(__isGlobal(from));
-        return *reinterpret_cast<const T*>(from);
+        return *reinterpret_cast<const T*>(at.group + at.slot * SIZE + 16 * start);
     }
 
     INLINE void fetch(Slot at, int which) {
@@ -97,6 +106,17 @@ struct Quarter {
         return lows{{ " ^ 0x80808080" if encoding.bits == 8 }};
 {% endif %}
     }
+
+    // The half of a word that holds a code, and where it lies in that.
+    INLINE u32 half_of(int j, int step, int byte) const {
+{% if encoding.bits == 4 %}
+        return low[step / {{ encoding.planes[0].run // 8 }} * {{ encoding.planes[0].run // 16 }} + step % {{ encoding.planes[0].run // 16 }}][j] >> byte / 2 * 16;
+{% else %}
+        return codes(j, step) >> byte / 2 * 16;
+{% endif %}
+    }
+    static INLINE int place(int step, int byte) { return byte % 2 * 8{{ " + step / %d %% 2 * 4" % (encoding.planes[0].run // 16) if encoding.bits == 4 }}; }
+
     static constexpr int ZERO = {{ 128 if encoding.bits == 8 else encoding.zero }};
     static constexpr u32 MASK = {{ 2 ** encoding.bits - 1 }};
 
@@ -105,42 +125,50 @@ struct Quarter {
     INLINE float six(int j, int step, bool second) const {
         const u32 early = header[1 + second][j], late = header[3][j] >> 4 * second;
         const u32 four = step < 8 ? early & 0x3f3f3f3f : insert(late, 0x0f0f0f0f, early >> 2 & 0x30303030);
-        return (unsigned char)(four >> step / 2 % 4 * 8);
+        float whole;
+        asm("cvt.rn.f32.u8 %0, %1;" : "=f"(whole) : "r"(four >> step / 2 % 4 * 8));
+        return whole;
     }
 
 {% endif %}
-    INLINE float scale(int j, int step) const {
-{% if scaling == "half" %}
-        return half[j];
-{% elif scaling == "halves" %}
-        return widen(float16{u16(header[0][j])});
-{% elif scaling == "sixes" %}
-        return float(widen(float16{u16(header[0][j])})) * six(j, step, false);
-{% elif scaling == "bytes" %}
-        return float(half[j]) * (signed char)(header[step / 4][j] >> step % 4 * 8);
+{% if scaling in ("halves", "sixes") %}
+    // The scale, or if `second` the least, times a power of two.
+    INLINE float factor(int j, int step, bool second, float power) const {
+        const float half = widen(float16{u16(header[0][j] >> 16 * second)});
+  {% if scaling == "halves" %}
+        return power == 1 ? half : times(half, power);
+  {% else %}
+        return times(times(half, second ? -power : power), six(j, step, second));
+  {% endif %}
+    }
 {% else %}
+    INLINE float scale(int j, int step) const {
+  {% if scaling == "half" %}
+        return half[j];
+  {% elif scaling == "bytes" %}
+        return times(half[j], (signed char)(header[step / 4][j] >> step % 4 * 8));
+  {% else %}
         const u32 e = powers >> 8 * j & 255;
         return __uint_as_float(e < 2 ? 0x200000 << e : e - 1 << 23);
-{% endif %}
+  {% endif %}
     }
+{% endif %}
 
     // The value that gguf.dequantize gives.
     INLINE float value(int j, int step, int byte) const {
 {% if scaling == "power" %}
         // The bits of a code are those of a tiny float.
         const u32 code = codes(j, step) >> 8 * byte & 15;
-        return __fmul_rn(__fmul_rn(__uint_as_float(code * 0x10400000 & 0x81c00000), 0x1p127f), scale(j, step));
+        return times(times(__uint_as_float(code * 0x10400000 & 0x81c00000), 0x1p127f), scale(j, step));
 {% else %}
-        // The code becomes the last digits of 2^23.
-        const u32 bytes = codes(j, step){{ " & 0x0f0f0f0f" if encoding.bits == 4 }};
-        const float code = __uint_as_float(__byte_perm(bytes, 0x4b000000, 0x7440 + byte)) - (0x1p23f + ZERO);
-  {% if scaling == "halves" %}
-        return fmaf(code, scale(j, step), widen(float16{u16(header[0][j] >> 16)}));
-  {% elif scaling == "sixes" %}
-        const float least = float(widen(float16{u16(header[0][j] >> 16)})) * six(j, step, true);
-        return fmaf(code, scale(j, step), -least);
+        // The code becomes the last digits of a power of two, where it lies.
+        const int shift = place(step, byte);
+        const u32 power = 150 - shift << 23, digits = insert(half_of(j, step, byte), MASK << shift, power);
+        const float code = plus(__uint_as_float(digits), -__uint_as_float(power | ZERO << shift));
+  {% if scaling in ("halves", "sixes") %}
+        return times(code, factor(j, step, false, 1), factor(j, step, true, 1));
   {% else %}
-        return code * scale(j, step);
+        return times(code, scale(j, step));
   {% endif %}
 {% endif %}
     }

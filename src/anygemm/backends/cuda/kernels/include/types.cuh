@@ -73,3 +73,24 @@ INLINE void narrow(bfloat16& to, Real x) {
 {% endif %}
     to.bits = x != x ? 0x7fc0 : bits;
 }
+
+// Two neighbours at once. One instruction makes both, and is quicker than that for one.
+template <class T>
+INLINE u32 narrow_pair(Real low, Real high) {
+    T halves[2];
+    narrow(halves[0], low);
+    narrow(halves[1], high);
+    return halves[0].bits | u32(halves[1].bits) << 16;
+}
+{% if capability >= 80 %}
+  {% for type, nan in ("float16", "0x7e007e00"), ("bfloat16", "0x7fc07fc0") %}
+
+template <>
+INLINE u32 narrow_pair<{{ type }}>(Real low, Real high) {
+    u32 pair;
+    asm("cvt.rn.{{ ptx_types[type] }}x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(to_odd(high)), "f"(to_odd(low)));
+    // Its NaN is 7fff, and nothing else that it gives is above ours.
+    return __vmins2(pair, {{ nan }});
+}
+  {% endfor %}
+{% endif %}

@@ -82,31 +82,60 @@ struct Factors {
 {% endif %}
 }
 
-fn factors_of(at: u32, part: u32) -> Factors {
-    var factors: Factors;
+// What SPAN values of k share, from a multiple of that on.
+const SPAN = {{ {"sixes": 128, "bytes": 64}.get(scaling, 32) }}u;
+struct Header {
+    factors: Factors,
+{% if scaling in ("sixes", "bytes") %}
+    // The integers that multiply those, each in a byte.
+    scales: vec4u,
+{% endif %}
+{% if scaling == "sixes" %}
+    leasts: vec4u,
+{% endif %}
+}
+
+fn header_of(at: u32, part: u32) -> Header {
+    var header: Header;
 {% if scaling == "half" %}
-    factors.scale = lone_scales(at, 0u);
+    header.factors.scale = lone_scales(at, 0u);
 {% elif scaling == "bytes" %}
-    let bytes = word_of(at, {{ scales }}u + part / 4u * 4u) << vec4u(24u - part % 4u * 8u);
-    factors.scale = times(lone_scales(at, {{ scales + 16 }}u), vec4f(bitcast<vec4i>(bytes) >> vec4u(24u)));
+    header.factors.scale = lone_scales(at, {{ scales + 16 }}u);
+    header.scales = word_of(at, {{ scales }}u + part / 4u * 4u);
 {% elif scaling == "power" %}
     let four = {{ role }}[at / 16u * {{ encoding.nbytes }}u][at % 16u / 4u];
-    factors.scale = (vec4u(four) >> vec4u(0u, 8u, 16u, 24u)) & vec4u(255u);
+    header.factors.scale = (vec4u(four) >> vec4u(0u, 8u, 16u, 24u)) & vec4u(255u);
 {% else %}
     let halves = word_of(at, 0u);
-    factors.scale = widen_scales(halves);
-    factors.least = widen_scales(halves >> vec4u(16u));
+    header.factors.scale = widen_scales(halves);
+    header.factors.least = widen_scales({{ "(halves >> vec4u(16u)) ^ vec4u(0x8000u)" if scaling == "sixes" else "halves >> vec4u(16u)" }});
   {% if scaling == "sixes" %}
-    let shift = vec4u(part / 2u % 4u * 8u);
-    let late = word_of(at, 12u) >> shift;
-    {% for name in "scale", "least" %}
-    let {{ name }}_early = word_of(at, {{ 4 * loop.index }}u) >> shift;
-    let {{ name }}_late = ((late >> vec4u({{ 4 * loop.index0 }}u)) & vec4u(15u)) | (({{ name }}_early >> vec4u(2u)) & vec4u(48u));
-    factors.{{ name }} = times(factors.{{ name }}, {{ "-" if name == "least" }}vec4f(select({{ name }}_late, {{ name }}_early & vec4u(63u), part < 8u)));
+    let late = word_of(at, 12u);
+    {% for name in "scales", "leasts" %}
+    let {{ name }} = word_of(at, {{ 4 * loop.index }}u);
+    let late_{{ name }} = ((late >> vec4u({{ 4 * loop.index0 }}u)) & vec4u(0x0f0f0f0fu)) | (({{ name }} >> vec4u(2u)) & vec4u(0x30303030u));
+    header.{{ name }} = select(late_{{ name }}, {{ name }} & vec4u(0x3f3f3f3fu), part < 8u);
     {% endfor %}
   {% endif %}
 {% endif %}
+    return header;
+}
+
+fn factors_in(header: Header, part: u32) -> Factors {
+    var factors = header.factors;
+{% if scaling == "bytes" %}
+    let upper = header.scales << vec4u(24u - part % 4u * 8u);
+    factors.scale = times(factors.scale, vec4f(bitcast<vec4i>(upper) >> vec4u(24u)));
+{% elif scaling == "sixes" %}
+  {% for name in "scale", "least" %}
+    factors.{{ name }} = times(factors.{{ name }}, vec4f((header.{{ name }}s >> vec4u(part / 2u % 4u * 8u)) & vec4u(255u)));
+  {% endfor %}
+{% endif %}
     return factors;
+}
+
+fn factors_of(at: u32, part: u32) -> Factors {
+    return factors_in(header_of(at, part), part);
 }
 
 {% if scaling == "power" %}
@@ -119,14 +148,16 @@ fn magnitude(code: vec4u) -> vec4u {
 fn whole_number(codes: vec4u, byte: u32) -> vec4f {
     let shift = byte % 2u * 8u;
     let power = (150u - shift) << 23u;
-    let digits = ((codes >> vec4u(byte / 2u * 16u)) & vec4u({{ 2 ** encoding.bits - 1 }}u << shift)) | vec4u(power);
+    // One instruction can mask and insert, but it takes only one constant.
+    let unknown_zero = p.splits >> 31u;
+    let digits = ((codes >> vec4u(byte / 2u * 16u)) & vec4u({{ 2 ** encoding.bits - 1 }}u << shift)) | vec4u(power + unknown_zero);
     return bitcast<vec4f>(digits) - bitcast<f32>(power | ({{ 128 if encoding.bits == 8 else encoding.zero }}u << shift));
 }
 {% endif %}
 
-{% if arithmetic != "fused" %}
-// The bits that gguf.dequantize gives, but for the sign of a zero. It needs softfloat.wgsl.
-fn exact_values(codes: vec4u, byte: u32, factors: Factors) -> vec4u {
+// The bits that gguf.dequantize gives, but for the sign of a zero. The reproducible modes need
+// softfloat.wgsl for it.
+fn values_of(codes: vec4u, byte: u32, factors: Factors) -> vec4u {
   {% if scaling == "power" %}
     let code = codes >> vec4u(8u * byte);
     let size = magnitude(code);
@@ -134,10 +165,11 @@ fn exact_values(codes: vec4u, byte: u32, factors: Factors) -> vec4u {
     // Up to 2^-125, a float's bits are in proportion to it.
     let small = size << min(factors.scale, vec4u(4u));
     return ((code & vec4u(8u)) << vec4u(28u)) | select(normal, small << vec4u(21u), small <= vec4u(8u));
+  {% elif has_least and arithmetic == "fused" %}
+    return bitcast<vec4u>(fma(whole_number(codes, byte), bitcast<vec4f>(factors.scale), bitcast<vec4f>(factors.least)));
   {% elif has_least %}
     return exact_add(times(factors.scale, whole_number(codes, byte)), factors.least);
   {% else %}
     return times(factors.scale, whole_number(codes, byte));
   {% endif %}
 }
-{% endif %}

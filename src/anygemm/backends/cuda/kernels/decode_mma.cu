@@ -1,0 +1,99 @@
+// 16-bit rows times a quantised weight, on the tensor cores of any card from sm_80 on.
+//
+// A block computes {{ tile[0] }} x {{ tile[1] }} outputs. The instruction's side of 16 goes to the columns of b, so a
+// warp loads its own 16 columns straight into registers and decodes them there, once. It takes one
+// in every {{ config.depth }} slabs of 256 values of k, and asks the cache for the next while it works. Where
+// several warps share K, their sums meet in shared memory. Asynchronous copies bring the rows of a
+// there too, for all the block's warps, in a ring of {{ config.stages }} stages.
+//
+// The rows of a must be dense and start on multiples of 16 bytes, and each 16 columns of b must lie
+// together. K must not be 0.
+{% include "include/product.cuh" %}
+
+{% include "include/async.cuh" %}
+
+{% include "include/pairs.cuh" %}
+
+constexpr int PANELS = TILE_N / 16, SHARERS = {{ config.depth }}, STAGES = {{ config.stages }};
+// The values of k in a stage. One cell of padding spreads its rows over the banks.
+constexpr int BK = SHARERS * SLAB, PITCH = 2 * BK + 16, COPIERS = THREADS;
+
+{% include "include/blocks.cuh" %}
+
+KERNEL({{ config.resident }}) decode_mma(const __grid_constant__ Parameters p) {
+    extern __shared__ uint4 ring[];
+    const Task task = locate(p, blockIdx.x);
+    const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, level = warp / PANELS;
+    const i64 col = task.col + warp % PANELS * 16;
+    const int rows = before(p.m, task.row, TILE_M), length = task.k_end - task.k;
+    const char* groups = task.b.at(task.k + level * SLAB, min(col, p.n - 1 & -16)).group;
+
+    // Starts all that a trip needs on its way, so many trips before the one at `groups`.
+    const auto fetch = [&](int trip, int ahead) {
+        const int k = trip * BK + level * SLAB, bytes = min(length - k, SLAB) / DEPTH * GROUP_BYTES;
+        UNROLL for (int first = 0; first < PANEL_BYTES; first += 32 * 128) {
+            const int at = first + 128 * lane;
+            if (at < bytes) asm volatile("prefetch.global.L2 [%0];" :: "l"(groups + ahead * SHARERS * PANEL_BYTES + at));
+        }
+        // Rows past the edge are left as they are, since their sums are dropped.
+        const u32 to = shared_address(ring) + u32(trip) % STAGES * TILE_M * PITCH + level * 2 * SLAB + 16 * lane;
+        UNROLL for (int first = 0; first < TILE_M; first += PANELS) {
+            const int row = first + warp % PANELS;
+            if (row < rows && k + 8 * lane < length) {
+                copy_async<16>(to + row * PITCH, task.a.at(task.row + row, task.k + k + 8 * lane));
+            }
+        }
+        commit_copies();
+    };
+    UNROLL for (int trip = 0; trip < STAGES - 1; ++trip) fetch(trip, trip);
+
+    float sums[4 * EIGHTS] = {};
+    // 32 values of k, from a step of a block on and from that address of a's rows.
+    const auto accumulate = [&](const Pair& blocks, int step, u32 from) {
+        u32 x[4], early[4], late[4];
+        decode_step(early, blocks, step);
+        decode_step(late, blocks, step + 1);
+        UNROLL for (int i = 0; i < EIGHTS; ++i) {
+            asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 { %0, %1, %2, %3 }, [%4];"
+                         : "=r"(x[0]), "=r"(x[1]), "=r"(x[2]), "=r"(x[3]) : "r"(from + 8 * i * PITCH) : "memory");
+            multiply_blocks(sums + 4 * i, early, x[0], x[1]);
+            multiply_blocks(sums + 4 * i, late, x[2], x[3]);
+        }
+    };
+    const auto meet = [&](int trip) {
+        await_copies<STAGES - 2>();
+        if constexpr (PANELS == 1) __syncwarp();
+        else if constexpr (SHARERS == 1) __syncthreads();
+        else asm volatile("bar.sync %0, %1;" :: "r"(1 + level), "n"(32 * PANELS) : "memory");
+        fetch(trip + STAGES - 1, STAGES - 1);
+        const int row = u32(trip) % STAGES * TILE_M + lane % 8 % TILE_M;
+        return shared_address(ring) + row * PITCH + level * 2 * SLAB + lane / 8 * 16;
+    };
+    int trip = 0, left = length - level * SLAB;
+    _Pragma("unroll 1") for (; left >= SLAB; ++trip, left -= BK, groups += SHARERS * PANEL_BYTES) {
+        const Panel panel(groups);
+        const u32 from = meet(trip);
+        UNROLL for (int k = 0; k < SLAB; k += 32) accumulate(panel.blocks[k / DEPTH], k % DEPTH / 16, from + 2 * k);
+    }
+    if (DEPTH < SLAB && left > 0) {
+        const u32 from = meet(trip);
+        _Pragma("unroll 1") for (int k = 0; k < left; k += DEPTH, groups += GROUP_BYTES) {
+            Pair blocks;
+            blocks.fetch({groups, lane / 4 * 2}, lane % 4);
+            accumulate(blocks, 0, from + 2 * k);
+        }
+    }
+
+    if constexpr (SHARERS > 1) {
+        // They lie over the ring.
+        auto* parts = reinterpret_cast<float (*)[THREADS]>(ring);
+        __syncthreads();
+        UNROLL for (int at = 0; at < 4 * EIGHTS; ++at) parts[at][threadIdx.x] = sums[at];
+        __syncthreads();
+        if (level > 0) return;
+        UNROLL for (int other = 1; other < SHARERS; ++other) {
+            UNROLL for (int at = 0; at < 4 * EIGHTS; ++at) sums[at] += parts[at][other * 32 * PANELS + threadIdx.x];
+        }
+    }
+    finish_panel(p, task, col, sums);
+}
