@@ -26,8 +26,7 @@ GEMV_K = 8192  # the vector's share of a slab stays in L1 or close to it
 _L1 = 4096  # floats that may be counted on to stay there
 _STREAMS = 8  # rows that the hardware prefetches well at the same time
 LINE = 64
-FEW_ROWS = 4  # so many rows read a narrow b where it lies
-GROUP = 32 * (48 + 256)  # the bytes of kernels/weights/group.ll, and of a block of a whole panel
+GROUP = 48 * 256  # the bytes of a slab as groups (kernels/weights/group.ll), or of one and a block
 
 
 class Access(NamedTuple):
@@ -36,7 +35,7 @@ class Access(NamedTuple):
     row_major: bool  # its columns are closer together than its rows
     direct: bool  # float32, and contiguous along the axis that the kernel reads it by
     narrow: bool = False  # a few rows can read it along that axis, though it is not float32
-    panels: bool = False  # it is a weight in panels
+    panels: int = 0  # the values of k that a slab takes together, if it is a weight in panels
 
 
 class Loops(NamedTuple):
@@ -138,11 +137,12 @@ def _matmul_layout(
     most_n = 4 * BLOCK_N if streaming else BLOCK_N // 4 if b.panels and m <= 16 else BLOCK_N
     unit_n = panels.WIDTH if b.panels else tile.cols
     block_m, block_n = blocks(batch, m, n, BLOCK_M, most_n, tile.rows, unit_n, threads)
-    widened = b.narrow and b.row_major and m <= FEW_ROWS
+    # Each band of rows widens b anew, which for a third band costs more than a copy would.
+    widened = b.narrow and b.row_major and m <= (2 * tile.rows if b.panels else 8)
 
     # The fewer the rows, the more it matters that b is fetched in the order that it is stored.
     if b.panels:
-        block_k, strip = round_up(GEMV_K // 2 if widened else BLOCK_K, 32), panels.WIDTH
+        block_k, strip = round_up(BLOCK_K, b.panels), panels.WIDTH
     elif streaming:
         block_k, strip = max(_STREAMS, min(BLOCK_K, _L1 // block_n)), 256
     elif m <= 64 and b.row_major:

@@ -63,6 +63,18 @@ def loader(target: Target, encoding: Encoding) -> int:
     return function(target, encoding, lambda: loader_source(target, encoding), int)  # type: ignore[no-any-return]
 
 
+def row_tile(target: Target, encoding: Encoding) -> int:
+    """The address of an encoding's own tile for one row of `fast`, or 0 if it has none here."""
+    if encoding.bits != 4 or not target.looks_up_floats:
+        return 0
+
+    def ir() -> str:
+        template = _environment(target, "fast").get_template("nibbles.ll")
+        return template.render(encoding=encoding, table=_table(encoding))
+
+    return function(target, (encoding, "row"), ir, int, fused=True)  # type: ignore[no-any-return]
+
+
 def function(
     target: Target, name: Hashable, ir: Callable[[], str], signature: Any, fused: bool = False
 ) -> Any:
@@ -84,9 +96,15 @@ def source(target: Target, mode: str) -> str:
 
 
 def loader_source(target: Target, encoding: Encoding) -> str:
-    table = [sign * magnitude for sign in (1, -1) for magnitude in MAGNITUDES]
     template = _environment(target, "exact").get_template("unpack.ll")
-    return template.render(encoding=encoding, lookup=target.lookup, table=table)
+    return template.render(encoding=encoding, lookup=target.lookup, table=_table(encoding))
+
+
+def _table(encoding: Encoding) -> list[int]:
+    """What the first 16 codes stand for."""
+    if encoding.scaling == "power":
+        return [sign * magnitude for sign in (1, -1) for magnitude in MAGNITUDES]
+    return [code - encoding.zero for code in range(16)]
 
 
 @cache
@@ -102,7 +120,6 @@ def _environment(target: Target, mode: str) -> jinja2.Environment:
         width=width,
         tile_rows=tile.rows,
         tile_vectors=tile.vectors,
-        few_rows=blocking.FEW_ROWS,
         gemv_rows=tile.gemv_rows,
         floats=f"<{width} x float>",
         doubles=f"<{width} x double>",

@@ -40,7 +40,8 @@ def _schedule(problem: Problem, tile: Tile, cores: int) -> tuple[bool, Schedule[
     p = problem.transposed() if turned else problem
     if p.b.format in panels.FORMATS:
         # Only `fast` may leave out the rounding of a quantised weight.
-        b = Access(True, False, narrow=p.k > 0 and (fused or not p.b.format.encoding), panels=True)
+        narrow = p.k > 0 and (fused or not p.b.format.encoding)
+        b = Access(True, False, narrow, panels=p.b.format.block[0])
     else:
         lanes = lanes or (fused and p.m == 1 and not p.by_rows[1] and p.k >= 64)
         b = _access(p.b, p.b.row if lanes else p.b.col)

@@ -52,6 +52,7 @@ class Job(NamedTuple):
     b_depth: int
     b_block: int
     b_loader: int
+    b_tile: int  # the function of nibbles.ll, if that is to take the product
 
     # The epilogue: float32 factors, and the activation as a clamp on the bits as an int32.
     alpha_bits: int

@@ -34,8 +34,8 @@ class Operand(NamedTuple):
     dtype: np.dtype[Any]
     strides: Sequence[int]
     offset: int = 0
-    #: The Job's b_depth, b_block and b_loader.
-    panels: tuple[int, int, int] = (0, 0, 0)
+    #: The Job's b_depth, b_block, b_loader and b_tile.
+    panels: Sequence[int] = (0, 0, 0, 0)
 
 
 class Launch:
@@ -55,7 +55,7 @@ class Launch:
         fields, activation = [0] * len(operands), numerics.activation
         for x in operands:
             fields += (0, 0, 0) if x is None else (CODES[x.dtype], *x.strides[-2:])
-        fields += operands[1].panels if operands[1] else (0, 0, 0)
+        fields += operands[1].panels if operands[1] else (0, 0, 0, 0)
         fields += struct.unpack("2I", struct.pack("2f", numerics.alpha, numerics.beta))
         fields += _CLAMPS.get(activation, _CLAMPS[None])
         fields += ((None, *CURVES).index(activation) if activation in CURVES else 0,)
@@ -96,18 +96,21 @@ def prepare(
     """If it is `turned`, the plan is that of the transposed product."""
     p = problem.transposed() if turned else problem
     roles = [*("ba" if turned else "ab"), p.c and "c", p.bias and "bias", "out"]
-    operands = [x and operand(x, p.k, target) for x in (p.a, p.b, p.c, p.bias, p.out)]
+    alone = p.m == 1 and p.numerics.mode == "fast"
+    operands = [x and operand(x, p.k, target, alone) for x in (p.a, p.b, p.c, p.bias, p.out)]
     launch = Launch(kernel, plan, operands, (*p.batch, p.m, p.n), range(p.k), p.numerics)
     return lambda buffers: launch([role and buffers[role] for role in roles])
 
 
-def operand(x: Matrix, k: int, target: Target) -> Operand:
+def operand(x: Matrix, k: int, target: Target, alone: bool = False) -> Operand:
+    """`alone` says that a single row of `fast` is to be multiplied by it."""
     size, dtype, encoding = x.format.itemsize(x.dtype), dtypes.NUMPY[x.dtype], x.format.encoding
     if x.format not in panels.FORMATS:
         return Operand(dtype, [size * step for step in (*x.batch, x.row, x.col)], size * x.offset)
     depth, loader = x.format.block[0], compiler.loader(target, encoding) if encoding else 0
+    tile = compiler.row_tile(target, encoding) if encoding and alone else 0
     strides = *x.batch, ceil_div(panels.WIDTH * size, depth), k // depth * size
-    return Operand(dtype, strides, size * x.offset, (depth, size, loader))
+    return Operand(dtype, strides, size * x.offset, (depth, size, loader, tile))
 
 
 def run(

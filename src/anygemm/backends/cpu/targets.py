@@ -60,6 +60,11 @@ class Target:
         return self.arm or "+f16c" in self.features.split(",")
 
     @property
+    def looks_up_floats(self) -> bool:
+        """Whether one instruction fills a register from a table of 16 floats."""
+        return self.tile is AVX512 and "+avx512f" in self.features.split(",")
+
+    @property
     def lookup(self) -> tuple[str, int] | None:
         """The instruction that looks bytes up in a table of 16, and how many it takes at once."""
         if self.arm:

@@ -34,7 +34,7 @@ def _schedule(problem: Problem, target: Target, cores: int) -> tuple[bool, Sched
     # The contract treats a and b alike, so the transposed product has the same bits.
     turned = blocking.prefers_transposed(problem, tile)
     p = problem.transposed() if turned else problem
-    b = Access(abs(p.b.col) < abs(p.b.row), False, panels=p.b.format in panels.FORMATS)
+    b = Access(abs(p.b.col) < abs(p.b.row), False, panels=32 * (p.b.format in panels.FORMATS))
     return turned, tensor_blocking.schedule(p.batch_size, p.m, p.k, p.n, b, tile, cores)
 
 

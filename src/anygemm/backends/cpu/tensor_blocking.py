@@ -60,7 +60,7 @@ def schedule(
     else:
         # or down the columns of one panel.
         most_n, block_k, panel_k = BLOCK_N, 16 * BLOCK_K, tile.cols
-    unit_k, unit_n = (32, max(panels.WIDTH, tile.cols)) if b.panels else (STEP, tile.cols)
+    unit_k, unit_n = (b.panels, max(panels.WIDTH, tile.cols)) if b.panels else (STEP, tile.cols)
     block_m, block_n = blocking.blocks(batch, m, n, BLOCK_M, most_n, 1, unit_n, threads)
     block_k, panel_k = round_up(min(block_k, k or 1), unit_k), round_up(panel_k, unit_k)
 

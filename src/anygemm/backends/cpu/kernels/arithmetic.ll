@@ -89,14 +89,15 @@ define internal {{ floats }} @mul({{ floats }} %x, {{ floats }} %y) alwaysinline
 
 {# Defines a function that carries on `rows` x `vectors` registers of running sums. They start from
    zero if %fresh, else from %sums, and end in %sums. The caller's block is its loop over k, and is
-   handed `careful` to pass on to `accumulate`. It may ask for `more` parameters. #}
-{% macro running_sums(name, rows, vectors, more="") %}
+   handed `careful` to pass on to `accumulate`. It may ask for `more` parameters, and, if the order is
+   free, for a `second` set of rows, which starts from zero and is added to the first at the end. #}
+{% macro running_sums(name, rows, vectors, more="", second=false) %}
 {% set wary = arm and not fused %}
 {% set parameters = "ptr %a, i64 %a_pitch, ptr %b, i64 %b_pitch, i64 %depth,"
                     " ptr %sums, i64 %sums_pitch, i1 %fresh" ~ more %}
 {% for careful in ([false, true] if wary else [false]) %}
 define internal void @{{ name }}{{ ".careful" if careful else "" }}({{ parameters }}) noinline #0 {
-  {% for r in range(rows) %}{% for v in range(vectors) %}
+  {% for r in range(rows * (1 + second)) %}{% for v in range(vectors) %}
   %sum{{ r }}.{{ v }} = alloca {{ floats }}
   store {{ floats }} zeroinitializer, ptr %sum{{ r }}.{{ v }}
   {{ address("home%d.%d" % (r, v), "%sums", r, "%sums_pitch", v, 4 * width) }}
@@ -111,7 +112,13 @@ define internal void @{{ name }}{{ ".careful" if careful else "" }}({{ parameter
   {{ caller(careful) }}
 
   {% for r in range(rows) %}{% for v in range(vectors) %}
+    {% if second %}
+  %one{{ r }}.{{ v }} = load {{ floats }}, ptr %sum{{ r }}.{{ v }}
+  %other{{ r }}.{{ v }} = load {{ floats }}, ptr %sum{{ rows + r }}.{{ v }}
+  %last{{ r }}.{{ v }} = fadd {{ floats }} %one{{ r }}.{{ v }}, %other{{ r }}.{{ v }}
+    {% else %}
   %last{{ r }}.{{ v }} = load {{ floats }}, ptr %sum{{ r }}.{{ v }}
+    {% endif %}
     {% if wary %}
   ; Keeps the arithmetic ahead of any use of the flag.
   call void asm sideeffect "", "w"({{ floats }} %last{{ r }}.{{ v }})

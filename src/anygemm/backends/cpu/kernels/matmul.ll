@@ -5,16 +5,17 @@
    L1 while the rows of a pass by it from L2. An operand whose pitch in the Job is 0 is read where it
    lies. Its rows must be contiguous, and a must be float32. So must b, unless there are few rows.
 
-   If b is a weight in panels, a strip is one of those panels.
+   If b is a weight in panels, a strip is one of those panels. For a few rows of `fast`, a quantised
+   strip is only unpacked to groups, which the tiles decode, or read by its encoding's own tile.
 
    %sums is row-major. Its rows, like the panels, are padded to whole tiles; what the padding holds
    reaches no output. The sums rest there between slabs, so each one runs in the order of k. #}
-{% from "syntax.ll" import address, each, piece, read_job, when %}
-{% from "tiles.ll" import choose_tile, define_tiles %}
+{% from "syntax.ll" import address, choose, each, piece, read_job, when %}
+{% from "tiles.ll" import CODES, choose_tile, define_tiles %}
 {% from "weights/group.ll" import SCALES, block_at, unpack %}
 {% set tile_cols = tile_vectors * width %}
-{# How many bytes further on b is prefetched when it is read in place: in a panel, and along a row. #}
-{% set IN_PANEL, IN_ROW = 4096, 512 %}
+{# How many bytes further along its rows b is prefetched, if they are read in place. #}
+{% set AHEAD = 256 %}
 
 {{ define_tiles() }}
 
@@ -44,56 +45,34 @@ define internal void @pack_strip(ptr %job, ptr %scratch, ptr %b, i64 %cols, i64 
   ret void
 }
 
-{% if fused %}
-; Takes a few rows through a slab of one whole panel of a quantised weight, a group at a time.
-define internal void @by_groups(ptr %job, ptr %scratch, ptr %a, i64 %pitch, ptr %panel, i64 %rows,
-                                i64 %slab, i64 %depth, ptr %sums) noinline #0 {
-  {{ read_job() }}
-  %group = getelementptr i8, ptr %scratch, i64 %group_offset
-  {{ choose_tile("tile", "codes", "%rows") }}
-  %pace = udiv i64 %b_row, {{ 32 // tile_cols }}
-  {% call each("y", 0, "%depth", 32) %}
-    %top = add i64 %slab, %y
-    {{ block_at("block", "%panel", 32, "%top") }}
-    {{ unpack("unpack", "%block", "%top") }}
-    %fresh = icmp eq i64 %top, 0
-    {{ address("left", "%a", "%y", 4) }}
-    {{ address("later", "%block", IN_PANEL, 1, "%unpack.within", "%b_row") }}
-    {% for x in range(0, 32, tile_cols) %}
-    {{ address("codes%d" % x, "%group", x, 1) }}
-    {{ address("scales%d" % x, "%group", SCALES, 1, x, 4) }}
-    {{ address("sums%d" % x, "%sums", x, 4) }}
-    {{ address("coming%d" % x, "%later", 32 * loop.index0, "%pace") }}
-    call void %tile(ptr %left, i64 %pitch, ptr %codes{{ x }}, i64 32, i64 32, ptr %sums{{ x }},
-                    i64 %sums_pitch, i1 %fresh, ptr %coming{{ x }}, i64 %pace, ptr %scales{{ x }})
-    {% endfor %}
-  {% endcall %}
-  ret void
-}
-{% endif %}
-
 define internal void @matmul(ptr %job, ptr %scratch, ptr %a, ptr %b, i64 %rows, i64 %cols,
                              i64 %start, i64 %stop, ptr %sums) noinline #0 {
   %cursor = alloca ptr
   {{ read_job() }}
   %a_pack = getelementptr i8, ptr %scratch, i64 %a_offset
+  %group = getelementptr i8, ptr %scratch, i64 %group_offset
   %b_pack = getelementptr i8, ptr %scratch, i64 %b_offset
   %in_panels = icmp ne i64 %b_depth, 0
   %unit = select i1 %in_panels, i64 32, i64 {{ tile_cols }}
   %b_packed = icmp ne i64 %b_pitch, 0
+  %quantised = icmp ne i64 %b_loader, 0
+  %own = inttoptr i64 %b_tile to ptr
+  %own_tile = icmp ne i64 %b_tile, 0
+  %by_groups = xor i1 %quantised, %own_tile
   %wide = icmp eq i64 %b_dtype, {{ codes.float32 }}
-  %float16 = icmp eq i64 %b_dtype, {{ codes.float16 }}
-  ; The tiles of a strip share the prefetching of the next one.
+  %item = select i1 %wide, i64 4, i64 2
   %bands.over = add i64 %rows, {{ tile_rows - 1 }}
   %bands = udiv i64 %bands.over, {{ tile_rows }}
   %tiles = mul i64 %bands, {{ 32 // tile_cols }}
-  %share.under = udiv i64 %b_row, %tiles
-  %share = add i64 %share.under, 1
+  %share.over = add i64 %b_row, %tiles
+  %share.most = sub i64 %share.over, 1
+  %share = udiv i64 %share.most, %tiles
   ; An empty K still takes one slab, which clears the sums.
   %limit = call i64 @llvm.smax.i64(i64 %stop, i64 1)
 
   {% call each("slab", "%start", "%limit", "%block_k") %}
     {{ piece("depth", "%slab", "%stop", "%block_k") }}
+    %depth_bytes = mul i64 %depth, 4
     %fresh = icmp eq i64 %slab, 0
     {{ address("a_slab", "%a", "%slab", "%a_col") }}
     {% call when("pack_a", "icmp ne i64 %a_pitch, 0") %}
@@ -107,59 +86,49 @@ define internal void @matmul(ptr %job, ptr %scratch, ptr %a, ptr %b, i64 %rows, 
       {{ piece("span", "%first", "%cols", "%strip", "%unit") }}
       {{ address("strip_sums", "%sums", "%first", 4) }}
 
+      {{ address("b_strip", "%b", "%first", "%b_col") }}
+      {{ address("corner", "%b_strip", "%slab", "%b_row") }}
+
       ; A ragged panel is always packed, since a tile reads its whole width.
       {% call when("pack_b", "or i1 %b_packed, %span.ragged") %}
         call void @pack_strip(ptr %job, ptr %scratch, ptr %b, i64 %cols, i64 %slab, i64 %depth,
                               i64 %first, i64 %span, ptr %b_pack)
-        %depth_bytes = mul i64 %depth, 4
-        %after = add i64 %first, %span
-        {{ address("next.panel", "%b", "%after", "%b_col") }}
-        {{ block_at("next", "%next.panel", 32, "%slab") }}
-        %wanted = select i1 %in_panels, ptr %next, ptr %b_pack
-        %pace = select i1 %in_panels, i64 %share, i64 0
-        store ptr %wanted, ptr %cursor
-        {% call each("j", 0, "%span", tile_cols) %}
-          {{ address("panel", "%b_pack", "%j", "%depth_bytes") }}
-          {% call each("i", 0, "%rows", tile_rows) %}
-            {{ piece("tall", "%i", "%rows", tile_rows) }}
-            {{ choose_tile("tile", "float32", "%tall") }}
-            {{ address("band", "%left", "%i", "%left_pitch") }}
-            {{ address("tile.sums", "%strip_sums", "%i", "%sums_pitch", "%j", 4) }}
-            %coming = load ptr, ptr %cursor
-            call void %tile(ptr %band, i64 %left_pitch, ptr %panel, i64 {{ 4 * tile_cols }}, i64 %depth,
-                            ptr %tile.sums, i64 %sums_pitch, i1 %fresh, ptr %coming, i64 %pace, ptr null)
-            {{ address("further", "%coming", "%depth", "%pace") }}
-            store ptr %further, ptr %cursor
-          {% endcall %}
-        {% endcall %}
       {% endcall %}
+      %in_place = xor i1 %pack_b, true
+      %raw = and i1 %in_place, %own_tile
+      {{ block_at("block", "%b_strip", 32, "%slab") }}
+      {% call when("coded", "and i1 %in_place, %by_groups") %}
+        {{ unpack("unpack", "%block", "%slab", "%depth") }}
+      {% endcall %}
+      {{ choose("source", "i64", "%b_dtype", ("%pack_b", codes.float32), ("%coded", CODES)) }}
+      {{ choose("right", "ptr", "%corner", ("%pack_b", "%b_pack"), ("%coded", "%group"), ("%raw", "%block")) }}
+      {{ choose("right_step", "i64", "%item", ("%pack_b", "%depth_bytes"), ("%coded", 1)) }}
+      %right_pitch = select i1 %pack_b, i64 {{ 4 * tile_cols }}, i64 %b_row
 
-      {% call when("in_place", "xor i1 %pack_b, true") %}
-        {{ address("b_strip", "%b", "%first", "%b_col") }}
-        {% call when("quantised", "icmp ne i64 %b_loader, 0") %}
-          {% if fused %}
-          call void @by_groups(ptr %job, ptr %scratch, ptr %left, i64 %left_pitch, ptr %b_strip,
-                               i64 %rows, i64 %slab, i64 %depth, ptr %strip_sums)
-          {% endif %}
-        {% endcall %}
-        %plain_span = select i1 %quantised, i64 0, i64 %span
-        %item = select i1 %wide, i64 4, i64 2
-        %ahead = select i1 %in_panels, i64 {{ IN_PANEL }}, i64 {{ IN_ROW }}
-        {% call each("x", 0, "%plain_span", tile_cols) %}
-          {{ address("right", "%b_strip", "%slab", "%b_row", "%x", "%item") }}
-          {{ address("later", "%right", "%ahead", 1) }}
-          {% call each("y", 0, "%rows", tile_rows) %}
-            {{ piece("height", "%y", "%rows", tile_rows) }}
-            {% for source in dtypes %}
-            {{ choose_tile("from." ~ source, source, "%height") }}
-            {% endfor %}
-            %from.narrow = select i1 %float16, ptr %from.float16, ptr %from.bfloat16
-            %reader = select i1 %wide, ptr %from.float32, ptr %from.narrow
-            {{ address("reader.band", "%left", "%y", "%left_pitch") }}
-            {{ address("reader.sums", "%strip_sums", "%y", "%sums_pitch", "%x", 4) }}
-            call void %reader(ptr %reader.band, i64 %left_pitch, ptr %right, i64 %b_row, i64 %depth,
-                              ptr %reader.sums, i64 %sums_pitch, i1 %fresh, ptr %later, i64 %b_row, ptr null)
-          {% endcall %}
+      ; The tiles share the prefetching of the next panel. In rows, each looks further along its own.
+      {{ address("next.panel", "%b_strip", 32, "%b_col") }}
+      {{ block_at("next", "%next.panel", 32, "%slab") }}
+      store ptr %next, ptr %cursor
+      %portion = mul i64 %depth, %share
+      {{ choose("pace", "i64", "%b_row", ("%in_panels", "%share"), ("%pack_b", 0), ("%wide", 0)) }}
+
+      {% call each("j", 0, "%span", tile_cols) %}
+        {{ address("panel", "%right", "%j", "%right_step") }}
+        {{ address("scales", "%group", SCALES, 1, "%j", 4) }}
+        {{ address("along", "%panel", AHEAD, 1) }}
+        {% call each("i", 0, "%rows", tile_rows) %}
+          {{ piece("tall", "%i", "%rows", tile_rows) }}
+          {{ choose_tile("shared", "%source", "%tall") }}
+          %tile = select i1 %raw, ptr %own, ptr %shared
+          {{ address("band", "%left", "%i", "%left_pitch") }}
+          {{ address("tile.sums", "%strip_sums", "%i", "%sums_pitch", "%j", 4) }}
+          %due = load ptr, ptr %cursor
+          %coming = select i1 %in_panels, ptr %due, ptr %along
+          call void %tile(ptr %band, i64 %left_pitch, ptr %panel, i64 %right_pitch, i64 %depth,
+                          ptr %tile.sums, i64 %sums_pitch, i1 %fresh, ptr %coming, i64 %pace,
+                          ptr %scales)
+          {{ address("further", "%due", "%portion", 1) }}
+          store ptr %further, ptr %cursor
         {% endcall %}
       {% endcall %}
     {% endcall %}

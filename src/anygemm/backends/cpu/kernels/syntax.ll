@@ -50,6 +50,14 @@
   %{{ name }} = select i1 %{{ name }}.ragged, i64 %{{ name }}.most, i64 %{{ name }}.even
 {% endmacro %}
 
+{# name = the value of the first case whose condition holds, or else `otherwise`. #}
+{% macro choose(name, type, otherwise) %}
+  {% for condition, value in varargs | reverse %}
+  %{{ name }}{{ "" if loop.last else "." ~ loop.index }} = select i1 {{ condition }}, {{ type }} {{ value }},
+      {{ type }} {{ otherwise if loop.first else "%%%s.%d" % (name, loop.index0) }}
+  {% endfor %}
+{% endmacro %}
+
 {# name = the lanes `picks` of x followed by y, two vectors of `size` elements. #}
 {% macro shuffle(name, size, element, x, y, picks) %}
   %{{ name }} = shufflevector <{{ size }} x {{ element }}> {{ x }}, <{{ size }} x {{ element }}> {{ y }},

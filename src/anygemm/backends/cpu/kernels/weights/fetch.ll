@@ -39,12 +39,14 @@ define internal {{ floats }} @round.{{ dtype }}({{ floats }} %x) alwaysinline #0
 define internal void @expand.{{ dtype }}(ptr %group, i64 %column, ptr %to, i64 %pitch) noinline #0 {
   {% call each("top", 0, 32, 8) %}
     %part = lshr i64 %top, 4
-    {{ address("part.scales", "%group", SCALES, 1, "%part", HALF) }}
-    {{ address("scales", "%part.scales", "%column", 4) }}
+    %within = and i64 %top, 15
+    {{ address("half", "%group", "%part", HALF) }}
+    {{ address("scales", "%half", SCALES, 1, "%column", 4) }}
+    {{ address("codes", "%half", "%within", 32, "%column", 1) }}
     {{ read_scales("by", "%scales") }}
     {% for k in range(8) %}
     %k{{ k }} = add i64 %top, {{ k }}
-    {{ address("codes%d" % k, "%group", "%%k%d" % k, 32, "%column", 1) }}
+    {{ address("codes%d" % k, "%codes", k, 32) }}
     {{ decode("value%d" % k, "%%codes%d" % k, "by") }}
     %rounded{{ k }} = call {{ floats }} @round.{{ dtype }}({{ floats }} %value{{ k }})
     {{ address("to%d" % k, "%to", "%%k%d" % k, "%pitch") }}
@@ -68,7 +70,7 @@ define internal void @fetch(ptr %job, ptr %scratch, ptr %b, i64 %cols, i64 %top,
                             i64 %left, i64 %breadth, ptr %to, i64 %pitch, i64 %step) noinline #0 {
   {{ read_job() }}
   %group = getelementptr i8, ptr %scratch, i64 %group_offset
-  %spread = getelementptr i8, ptr %group, i64 {{ SCALES + 2 * HALF }}
+  %spread = getelementptr i8, ptr %group, i64 {{ 2 * HALF }}
   %right = add i64 %left, %breadth
   %leftmost = and i64 %left, -32
 
@@ -107,7 +109,7 @@ define internal void @fetch(ptr %job, ptr %scratch, ptr %b, i64 %cols, i64 %top,
           {% endcall %}
         {% endcall %}
         %block = select i1 %narrow, ptr %spread, ptr %stored
-        {{ unpack("unpack", "%block", "%row.y") }}
+        {{ unpack("unpack", "%block", "%row.y", 32) }}
         {% call each("x", "%from", "%until", width) %}
           %column = sub i64 %x, %first
           {{ target("vector", "%y", "%x") }}

@@ -1,12 +1,12 @@
 {# A group is 32 values of k in the 32 columns of a panel, in the form that all encodings share.
 
-   It is 32 rows of int8 codes and then, for each 16 of those rows, a row of float32 scales and one of
-   leasts. A value is code * scale + least. The product is exact, so fusing them changes no bit.
-   unpack.ll makes a group from a block of one encoding, and nothing else knows of encodings. #}
+   Each half of it is 16 rows of int8 codes, then a row of float32 scales and one of leasts. A value
+   is code * scale + least. The product is exact, so fusing them changes no bit. unpack.ll makes
+   groups from the blocks of one encoding, and nothing else knows of encodings. #}
 {% from "syntax.ll" import address %}
-{% set SCALES = 1024 %}
+{% set SCALES = 512 %}
 {% set LEASTS = 128 %}  {# from the scales #}
-{% set HALF = 256 %}  {# from the scales of one 16 rows to those of the next #}
+{% set HALF = 768 %}
 
 {# name.scale and name.least = those of a vector of columns, whose first scale is at `at`. #}
 {% macro read_scales(name, at) %}
@@ -24,13 +24,12 @@
                                         {{ floats }} %{{ scales }}.least)
 {% endmacro %}
 
-{# Has the loader write the group from row `k` of a panel, whose block there is at `block`. #}
-{% macro unpack(name, block, k) %}
+{# Has the loader write `depth` rows of a panel from row `k` on, which is in the block at `block`. #}
+{% macro unpack(name, block, k, depth) %}
   %{{ name }}.mask = sub i64 %b_depth, 1
   %{{ name }}.within = and i64 {{ k }}, %{{ name }}.mask
-  %{{ name }}.index = lshr i64 %{{ name }}.within, 5
   %{{ name }}.loader = inttoptr i64 %b_loader to ptr
-  call void %{{ name }}.loader(ptr {{ block }}, i64 %{{ name }}.index, ptr %group)
+  call void %{{ name }}.loader(ptr {{ block }}, i64 %{{ name }}.within, i64 {{ depth }}, ptr %group)
 {% endmacro %}
 
 {# name = the block that holds row `k` of a panel of `lines` columns. #}
