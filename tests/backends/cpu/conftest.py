@@ -1,6 +1,6 @@
 import pytest
 
-from anygemm.backends.cpu import blocking, fixed_blocking, targets, tensor_blocking
+from anygemm.backends.cpu import blocking, compiled, fixed_blocking, targets, tensor_blocking
 from tests.support.cpu import TARGETS
 
 
@@ -31,6 +31,7 @@ def small_blocks(monkeypatch):
 
 
 def forget_schedules():
+    compiled._prepared.cache_clear()
     blocking.schedule.cache_clear()
     fixed_blocking.schedule.cache_clear()
     tensor_blocking.schedule.cache_clear()

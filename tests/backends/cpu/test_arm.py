@@ -4,6 +4,7 @@ On Debian and Ubuntu: apt-get install qemu-user gcc-aarch64-linux-gnu libc6-dev-
 """
 
 import contextlib
+import re
 import shutil
 import struct
 import subprocess
@@ -15,20 +16,24 @@ import pytest
 
 from anygemm.backends.cpu import blocking, compiler, fixed, launch, targets, threads
 from anygemm.backends.cpu.job import Job
+from anygemm.core.quantised import ENCODINGS
 from tests.support import cpu as checks
+from tests.support import narrow
 from tests.support.cpu import ARM, EXACT, FIXED, TENSOR, check_roundings, check_the_largest_sums
 
 QEMU, GCC = shutil.which("qemu-aarch64"), shutil.which("aarch64-linux-gnu-gcc")
 pytestmark = pytest.mark.long
 
 ADDRESSES = [i for i, name in enumerate(Job._fields) if name.endswith("_address")]
+#: All modes share the loaders, so only `fast` runs every one.
+SOME = "q5_1", "mxfp4"
 
 
 class Emulator:
     """An Arm process, and the memory that it shares with this one."""
 
-    def __init__(self, process, memory):
-        self.process, self.memory = process, memory
+    def __init__(self, process, memory, loaders):
+        self.process, self.memory, self.loaders = process, memory, loaders
         self.shift = self.receive(1)[0] - memory.ctypes.data
         self.used = 0
         self.flags = (0, 0)
@@ -59,6 +64,7 @@ class Emulator:
         self.used, self.flags = self.reserved, (0, 0)
         monkeypatch.setattr(targets, "host", lambda: ARM)
         monkeypatch.setattr(compiler, "kernel", lambda *_: self.kernel)
+        monkeypatch.setattr(compiler, "loader", lambda _, encoding: self.loaders[encoding.name])
         for module in (fixed, threads):
             monkeypatch.setattr(module, "available", lambda: 1)
         monkeypatch.setattr(launch, "_idle", [(self.workspace, self.workspace.ctypes.data)])
@@ -66,22 +72,32 @@ class Emulator:
 
 
 @contextlib.contextmanager
-def emulate(ir, folder):
+def emulate(ir, folder, fused=False, encodings=()):
+    """`encodings` are those whose loaders the kernel may call."""
     assert QEMU, "install qemu-aarch64"
     assert GCC, "install aarch64-linux-gnu-gcc"
-    module, machine = compiler.build(ir, ARM)
-    (folder / "kernel.o").write_bytes(machine.emit_object(module))
+    modules = {"kernel": ir}
+    for name in encodings:
+        loader = compiler.loader_source(ARM, ENCODINGS[name])
+        modules[name] = loader.replace("@anygemm", f"@load_{name}")
+    for name, source in modules.items():
+        module, machine = compiler.build(source, ARM, fused)
+        (folder / f"{name}.o").write_bytes(machine.emit_object(module))
     driver = Path(__file__).with_name("arm_driver.c")
-    subprocess.run([GCC, "-O1", "-static", driver, "kernel.o", "-o", "run"], cwd=folder, check=True)
+    objects = [f"{name}.o" for name in modules]
+    subprocess.run([GCC, "-O1", "-static", driver, *objects, "-o", "run"], cwd=folder, check=True)
+    symbols = subprocess.check_output(["aarch64-linux-gnu-nm", "run"], cwd=folder, text=True)
+    loaders = {name: int(at, 16) for at, name in re.findall(r"(\w+) T load_(\w+)", symbols)}
     memory = np.asarray(np.memmap(folder / "memory", np.uint8, "w+", shape=64 << 20))
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([QEMU, "./run", "memory"], cwd=folder, **pipes) as process:
-        yield Emulator(process, memory)
+        yield Emulator(process, memory, loaders)
 
 
 @pytest.fixture(scope="module")
 def emulator(tmp_path_factory):
-    with emulate(compiler.source(ARM, "exact"), tmp_path_factory.mktemp("arm")) as running:
+    folder = tmp_path_factory.mktemp("arm")
+    with emulate(compiler.source(ARM, "exact"), folder, encodings=SOME) as running:
         yield running
 
 
@@ -167,7 +183,8 @@ def test_fixed_sums_and_their_rounding(fixed_arm):
 
 @pytest.fixture(scope="module")
 def tensor_emulator(tmp_path_factory):
-    with emulate(compiler.source(ARM, "tensor"), tmp_path_factory.mktemp("arm")) as running:
+    folder = tmp_path_factory.mktemp("arm")
+    with emulate(compiler.source(ARM, "tensor"), folder, encodings=SOME) as running:
         yield running
 
 
@@ -196,3 +213,24 @@ def test_tensor_exponents_that_jump_between_steps(tensor_arm):
 def test_tensor_corners(tensor_arm):
     checks.check_vectors_in_every_column(tensor_arm.place)
     checks.check_the_ends_of_the_quick_range(tensor_arm.place)
+
+
+@pytest.mark.parametrize(("mode", "fixture"), [("exact", "arm"), ("tensor", "tensor_arm")])
+def test_narrow_weights_give_the_bits_of_their_values(mode, fixture, request, small_blocks):
+    arm = request.getfixturevalue(fixture)
+    arm.flags = (0x7480000, 0x800009F)
+    for name in SOME:
+        narrow.check_values(name, mode, arm.place)
+    for seed in range(30):
+        narrow.check_random_product(seed, mode, arm.place, most_threads=1, names=SOME)
+
+
+def test_fast(tmp_path, monkeypatch):
+    with emulate(compiler.source(ARM, "fast"), tmp_path, True, ENCODINGS) as running:
+        arm = running.install(monkeypatch)
+        arm.flags = (0x7480000, 0x800009F)
+        for name in ENCODINGS:
+            narrow.check_values(name, "fast", arm.place)
+        for seed in range(80):
+            narrow.check_random_product(seed, "fast", arm.place, most_threads=1)
+        narrow.check_activations(arm.place)

@@ -5,13 +5,14 @@
    fetched_cols columns the copy goes on %step further, which is how panels of tiles lie.
 
    %left is a multiple of fetched_cols. If the weight is quantised, %top and %height are multiples of
-   32, whole vectors are written, and the values are rounded to b's type. #}
+   32, whole vectors are written, and except in `fast` the values are rounded to b's type. #}
 {% from "syntax.ll" import address, each, piece, read_job, when %}
 {% from "arithmetic.ll" import KEEPING %}
 {% from "load.ll" import widen %}
 {% from "weights/group.ll" import HALF, SCALES, block_at, decode, read_scales, unpack %}
 
-{% for dtype in dtypes %}
+{% set roundings = ["float32"] if fused else dtypes %}
+{% for dtype in roundings %}
 define internal {{ floats }} @round.{{ dtype }}({{ floats }} %x) alwaysinline #0 {
   {% if dtype == "float32" %}
   ret {{ floats }} %x
@@ -113,8 +114,9 @@ define internal void @fetch(ptr %job, ptr %scratch, ptr %b, i64 %cols, i64 %top,
         {% call each("x", "%from", "%until", width) %}
           %column = sub i64 %x, %first
           {{ target("vector", "%y", "%x") }}
-          {% for dtype in dtypes %}
-            {% call when(dtype, "icmp eq i64 %%b_dtype, %d" % codes[dtype]) %}
+          %rounding = select i1 {{ "true" if fused else "false" }}, i64 {{ codes.float32 }}, i64 %b_dtype
+          {% for dtype in roundings %}
+            {% call when(dtype, "icmp eq i64 %%rounding, %d" % codes[dtype]) %}
             call void @expand.{{ dtype }}(ptr %group, i64 %column, ptr %vector, i64 %pitch)
             {% endcall %}
           {% endfor %}
