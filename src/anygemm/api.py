@@ -11,6 +11,7 @@ from .core import dtypes
 from .device import Device
 from .runtime import arguments, discovery, dispatch, operands, weights
 from .runtime.discovery import Needs
+from .runtime.shortcuts import product
 
 
 def matmul(
@@ -47,8 +48,7 @@ def matmul(
         out: Receives the result and is returned. It may be strided, and may overlap an input.
         device: By default the operands' device, then ANYGEMM_DEVICE, then the best for the job.
     """
-    call = arguments.check(a, b, c, alpha, beta, bias, activation, mode, out_dtype, out)
-    return wrap(dispatch.product(call, out, device))
+    return wrap(product(a, b, c, alpha, beta, bias, activation, mode, out_dtype, out, device))
 
 
 def gemv(
@@ -70,8 +70,7 @@ def gemv(
 
     In "exact" it sums in an order of its own, so its last bits differ from `matmul`'s.
     """
-    call = arguments.check(a, x, c, alpha, beta, bias, activation, mode, out_dtype, out, gemv=True)
-    return wrap(dispatch.product(call, out, device))
+    return wrap(product(a, x, c, alpha, beta, bias, activation, mode, out_dtype, out, device, True))
 
 
 def explain(

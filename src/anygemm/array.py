@@ -10,17 +10,17 @@ from .core import dlpack, dtypes
 from .core.backend import Tensor
 from .core.layout import Layout, Shape
 from .device import Device
-from .runtime import dispatch, weights
-from .runtime.arguments import check
+from .runtime import weights
 from .runtime.discovery import HOST
 from .runtime.operands import Resident
+from .runtime.shortcuts import product
 
 #: NumPy's limit, which an Array must keep in order to reach the host.
 _MOST_AXES = 64
 
 
 def wrap(result: Any) -> Any:
-    """What `dispatch.product` returned, as the user sees it."""
+    """What `product` returned, as the user sees it."""
     return Array._of(result) if type(result) is Tensor else result
 
 
@@ -49,14 +49,14 @@ class _OnDevice(Resident):
         return Device(self._tensor.backend)
 
     def __rmatmul__(self, other: Any) -> Any:
-        return wrap(dispatch.product(check(other, self)))
+        return wrap(product(other, self))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
         (out, *_) = keywords.pop("out", (None,))
         if ufunc is not np.matmul or method != "__call__" or keywords:
             self._refuse(f"np.{ufunc.__name__}" + "".join(f" with {key}=" for key in keywords))
         a, b = inputs
-        return wrap(dispatch.product(check(a, b, out=out), out))
+        return wrap(product(a, b, out=out))
 
     def __array_function__(self, function: Any, _: object, given: Any, keywords: Any) -> Any:
         if function is np.linalg.matmul:
@@ -156,7 +156,7 @@ class Array(_OnDevice):
         return capsule
 
     def __matmul__(self, other: Any) -> "Array":
-        return Array._of(dispatch.product(check(self, other)))
+        return Array._of(product(self, other))
 
     def __repr__(self) -> str:
         return f"anygemm.Array(shape={self.shape}, dtype={self.dtype}, device={self.device.id!r})"

@@ -16,6 +16,12 @@ from .quantised import Encoding
 
 #: Brings a part's a and b to the device. Returns the part as it lies there, and their buffers.
 Fetch = Callable[[Problem], tuple[Problem, dict[str, Any]]]
+#: Computes one Problem on buffers by role, and adds "out" to them if it is to make the result.
+#: It gives False, with nothing written, if its plan is out of date or memory is short.
+Again = Callable[[dict[str, Any]], bool]
+
+#: A GPU's buffers start on multiples of this, so that a layout alone tells what is aligned.
+ALIGNMENT = 32
 
 
 class CannotTake(ValueError):
@@ -153,6 +159,20 @@ class Backend(ABC):
     @abstractmethod
     def run(self, problem: Problem, buffers: Mapping[str, Any]) -> None:
         """Compute a Problem that has at least one output. `buffers` are keyed by role."""
+
+    def again(self, problem: Problem, result: Layout | None) -> Again:
+        """`run` for a Problem that has just run, with all done that needs no buffer.
+
+        With `result`, each call makes its own `out` in that layout.
+        """
+
+        def run(buffers: dict[str, Any]) -> bool:
+            if result:
+                buffers["out"] = self.empty(result).buffer
+            self.run(problem, buffers)
+            return True
+
+        return run
 
     def cuts_k(self, problem: Problem) -> bool:
         """Whether `run_in_parts` can take it."""

@@ -220,6 +220,12 @@ def checkpoint() -> None:
         shield.pause()
 
 
+def pass_on(error: BaseException) -> None:
+    """For code outside the shield that catches a C function's error: it may be a handler's."""
+    if error.__traceback__ and error.__traceback__.tb_next:
+        raise error
+
+
 def wait(arrives: Callable[[float], object]) -> None:
     """Wait for something, through a function that gives up and returns false after some seconds."""
     while not arrives(_PATIENCE):
@@ -244,8 +250,8 @@ def ignoring_float_errors(function: Callable[P, T]) -> Callable[P, T]:
 class Lock:
     """A re-entrant lock that is held inside the shield. The wait for it can be interrupted."""
 
-    def __init__(self) -> None:
-        self._lock = threading.RLock()
+    def __init__(self, lock: "threading.RLock | None" = None) -> None:
+        self._lock = lock or threading.RLock()
 
     def __enter__(self) -> None:
         shield.__enter__()

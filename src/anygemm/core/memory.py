@@ -13,7 +13,7 @@ from .errors import OutOfMemoryError
 
 VARIABLE = "ANYGEMM_MEMORY_LIMIT"
 _SIZE = re.compile(r"(\d+(?:\.\d+)?) *(?:([KMGT])(I?))?B?")
-_override: ContextVar[int | None] = ContextVar("memory limit", default=None)
+override: ContextVar[int | None] = ContextVar("memory limit", default=None)
 
 
 @lru_cache(maxsize=8)
@@ -31,7 +31,7 @@ def parse(text: str, name: str = "the memory limit") -> int:
 
 
 def limit() -> int | None:
-    if (nbytes := _override.get()) is not None:
+    if (nbytes := override.get()) is not None:
         return nbytes
     return parse(text, VARIABLE) if (text := os.environ.get(VARIABLE)) else None
 
@@ -55,8 +55,8 @@ def exhausted(wanted: int, in_use: int) -> OutOfMemoryError:
 @contextmanager
 def limited(nbytes: int) -> Iterator[None]:
     """Stand in for the environment variable."""
-    token = _override.set(nbytes)
+    token = override.set(nbytes)
     try:
         yield
     finally:
-        _override.reset(token)
+        override.reset(token)

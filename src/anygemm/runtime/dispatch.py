@@ -1,6 +1,7 @@
 """Takes a checked call to its device: moves the operands, runs, and delivers the result."""
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,16 @@ from .arguments import Call
 from .discovery import Handle
 from .streaming import Progress, Stream
 
+#: Is told of a product that ran whole, with every array used where it lay.
+Learn = Callable[[Backend, Problem], None]
+
 
 def product(
     call: Call,
     out: Any = None,
     device: str | Handle | None = None,
     progress: Progress | None = None,
+    learn: Learn | None = None,
 ) -> Any:
     """Returns `out` if it is given, else a NumPy array, or a Tensor for the caller to wrap.
 
@@ -29,14 +34,20 @@ def product(
     backend = _choose(call, device)
     limited = memory.limit() is not None
     if backend is discovery.HOST:
-        return _product(call, out, backend, progress)
+        return _product(call, out, backend, progress, learn)
     # Each use of the GPU needs the shield, and it costs least to enter it once for all of them.
     with backend.turn if limited else interrupts.shield:
-        return _product(call, out, backend, progress)
+        return _product(call, out, backend, progress, learn)
 
 
-def _product(call: Call, out: Any, backend: Backend, progress: Progress | None) -> Any:
-    result = None if progress else _whole(call, backend)
+def _product(
+    call: Call, out: Any, backend: Backend, progress: Progress | None, learn: Learn | None
+) -> Any:
+    result, problem = (None, None) if progress else _whole(call, backend)
+    if learn and problem and _lies_on(call, backend):
+        in_place = result is call.out if out is not None else not call.wants_numpy
+        if in_place or (out is None and backend is discovery.HOST):
+            learn(backend, problem)
     if result is None:
         result = _target(call, None) or _destination(call, out, backend).empty(call.result)
         if 0 not in call.result.shape:
@@ -109,22 +120,26 @@ def _may_run_whole(call: Call, backend: Backend) -> bool:
     return not arriving or backend.has_room(arriving)
 
 
-def _whole(call: Call, backend: Backend) -> Tensor | None:
-    """The result, or None if the device cannot take the product in one go."""
+def _lies_on(call: Call, backend: Backend) -> bool:
+    return all(x.backend is backend for x in call.inputs.values())
+
+
+def _whole(call: Call, backend: Backend) -> tuple[Tensor | None, Problem | None]:
+    """The result and what ran, if the device can take the product in one go."""
     if not _may_run_whole(call, backend):
-        return None
-    target = call.out and _target(call, backend)
+        return None, None
+    target, problem = call.out and _target(call, backend), None
     try:
         result = target or backend.empty(call.result)
         if 0 not in call.result.shape:
             layouts, buffers = {}, {"out": result.buffer}
             for role, x in call.inputs.items():
                 _, buffers[role], layouts[role] = x if x.backend is backend else x.to(backend)
-            backend.run(_problem(call, layouts, target), buffers)
+            backend.run(problem := _problem(call, layouts, target), buffers)
     except OutOfMemoryError:
         # A back end takes all the memory that a product needs before it writes anything.
-        return None
-    return result
+        return None, None
+    return result, problem
 
 
 def _destination(call: Call, out: Any, backend: Backend) -> Backend:

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from ..runtime.arguments import check_mode
-from . import products
+from . import products, repeats
 
 
 def matmul(
@@ -17,6 +17,9 @@ def matmul(
 ) -> torch.Tensor:
     """`torch.matmul` by anygemm's kernels. Its gradients are products in the same mode."""
     _refuse_forward_mode()
+    out = repeats.past_the_op(a, b, mode, out_dtype) if isinstance(b, torch.Tensor) else None
+    if out is not None:
+        return out
     return torch.ops.anygemm.matmul(a, b, mode, out_dtype)
 
 
@@ -30,6 +33,8 @@ def linear(
 ) -> torch.Tensor:
     """`input @ weight.T + bias` for an N x K weight, with gradients as `matmul`'s."""
     _refuse_forward_mode()
+    if (out := repeats.past_the_op(input, weight, mode, out_dtype, bias, True)) is not None:
+        return out
     return torch.ops.anygemm.linear(input, weight, bias, mode, out_dtype)
 
 
@@ -54,13 +59,13 @@ def _linear(
     out_dtype: torch.dtype | None,
 ) -> torch.Tensor:
     check_mode(mode)
-    return products.multiply(input, _transposed(weight), mode, out_dtype, bias=bias)
+    return products.multiply(input, _matrix(weight), mode, out_dtype, bias=bias, transposed=True)
 
 
-def _transposed(weight: torch.Tensor) -> torch.Tensor:
+def _matrix(weight: torch.Tensor) -> torch.Tensor:
     if weight.ndim != 2:
         raise ValueError(f"weight must be an N x K matrix, but it is {tuple(weight.shape)}")
-    return weight.t()
+    return weight
 
 
 def _rows(x: torch.Tensor) -> torch.Tensor:
@@ -133,6 +138,6 @@ _matmul_op.register_autograd(_matmul_backward, setup_context=_remember)
 
 _linear_op = torch.library.custom_op("anygemm::linear", _linear, mutates_args=())
 _linear_op.register_fake(
-    lambda x, weight, bias, mode, dtype: products.empty_result(x, _transposed(weight), dtype)
+    lambda x, weight, bias, mode, dtype: products.empty_result(x, _matrix(weight).t(), dtype)
 )
 _linear_op.register_autograd(_linear_backward, setup_context=_remember)

@@ -1,6 +1,6 @@
 """The library's products on PyTorch's tensors, where they lie."""
 
-from functools import cache
+from functools import cache, partial
 
 import torch
 
@@ -9,6 +9,9 @@ from ..array import Packed
 from ..core import dlpack
 from ..core.backend import Backend
 from ..core.layout import Shape
+from ..runtime import arguments, dispatch
+from ..runtime.shortcuts import known
+from . import repeats
 from .sharing import queue, share
 
 
@@ -22,8 +25,17 @@ def multiply(
     bias: torch.Tensor | None = None,
     alpha: float = 1.0,
     beta: float = 1.0,
+    transposed: bool = False,
 ) -> torch.Tensor:
-    """`anygemm.matmul` into a new tensor. A packed b comes with an `out_dtype`."""
+    """`anygemm.matmul` into a new tensor, by b's transpose if so asked.
+
+    A packed b comes with an `out_dtype`.
+    """
+    key = repeats.key(a, b, mode, out_dtype, c, bias, alpha, beta, transposed)
+    if (shortcut := known.get(key)) and (out := shortcut(a, b, c, bias, None)) is not None:
+        return out
+    if transposed and not isinstance(b, Packed):
+        b = b.t()
     out = empty_result(a, b, out_dtype)
     device, packed = out.device, isinstance(b, Packed)
     for x in (b, c, bias):
@@ -32,17 +44,13 @@ def multiply(
     if not out.numel():
         return out
     with queue(device):
-        api.matmul(
-            share(a),
-            b if packed else share(b),
-            c=None if c is None else share(c),
-            bias=None if bias is None else share(bias),
-            alpha=alpha,
-            beta=beta,
-            mode=mode,
-            out=share(out),
-            device="cpu" if out.is_cpu and not packed else None,
-        )
+        given = [x if x is None or isinstance(x, Packed) else share(x) for x in (a, b, c, bias)]
+        left, right, addend, row = given
+        target = share(out)
+        call = arguments.check(left, right, addend, alpha, beta, row, mode=mode, out=target)
+        learn = partial(repeats.learn, key, call, out, packed) if key else None
+        where = "cpu" if out.is_cpu and not packed else None
+        dispatch.product(call, target, where, learn=learn)
     return out
 
 

@@ -4,7 +4,7 @@ Its allocator reuses CUDA memory in that order, so nothing has to be held or wai
 """
 
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,14 @@ def queue(device: torch.device) -> AbstractContextManager[None]:
     if (card := backend(device)) is discovery.HOST:
         return nullcontext()
     # The public current_stream() builds an object, and takes longer than a launch.
-    return card.on_stream(torch._C._cuda_getCurrentRawStream(device.index))  # type: ignore[no-any-return]
+    stream = torch._C._cuda_getCurrentRawStream(device.index)
+    return card.on_stream(stream, partial(_workspace, device))  # type: ignore[no-any-return]
+
+
+def _workspace(device: torch.device, nbytes: int) -> tuple[int, torch.Tensor]:
+    """While PyTorch captures a graph, it allocates from a pool that belongs to that graph."""
+    memory = torch.empty(nbytes, dtype=torch.uint8, device=device)
+    return memory.data_ptr(), memory
 
 
 def buffer(x: torch.Tensor) -> Any:

@@ -3,8 +3,9 @@
 import math
 import os
 from collections.abc import Iterator, Mapping
+from contextvars import Context
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,9 @@ BLOCK = 1 << 22
 _CACHED = 1 << 16
 #: The operations in one call of BLAS, which Ctrl-C cannot interrupt: well under a second.
 _LONGEST_CALL = 10**10 * max(os.cpu_count() or 1, 2)
+#: NumPy keeps its way with float errors in a context. To copy one is far quicker than to set it.
+_QUIET = Context()
+_QUIET.run(np.seterr, all="ignore")
 
 
 class _Piece(NamedTuple):
@@ -56,6 +60,25 @@ def multiply(problem: Problem, buffers: Mapping[str, np.ndarray]) -> None:
             _finish(numerics, sums, x.get("c"), x.get("bias"))
         if not schedule.sums_in_out:
             x["out"][...] = sums
+
+
+def is_numpys(problem: Problem, a: np.ndarray, b: np.ndarray) -> bool:
+    """Whether all that `multiply` does for two arrays is to compute their `a @ b`."""
+    bare = problem.numerics == Numerics() and not (problem.c or problem.bias)
+    if not (bare and a.ndim <= 2 >= b.ndim and a.ndim + b.ndim > 2 and problem.k):
+        return False
+    _, copied, sums_in_out, (first, *others) = _schedule(problem)
+    as_given = host.is_plain(a) and host.is_plain(b) and not copied
+    return as_given and sums_in_out and not others and first.step >= problem.k
+
+
+def as_numpy_does(a: np.ndarray, b: np.ndarray, *_: None) -> Any:
+    """The product of two arrays for which `is_numpys`, or None if there is no memory for it."""
+    try:
+        return _QUIET.copy().run(np.matmul, a, b)
+    except MemoryError as error:
+        interrupts.pass_on(error)
+        return None
 
 
 def describe(problem: Problem) -> str:

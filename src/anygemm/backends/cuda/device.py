@@ -1,7 +1,6 @@
 """One NVIDIA card as a back end: opens it, compiles kernels and queues launches."""
 
 import sys
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
@@ -10,29 +9,28 @@ from typing import Any
 import numpy as np
 
 from ...core import dlpack, host, memory
-from ...core.backend import Tensor
+from ...core.backend import ALIGNMENT, Again, Tensor
 from ...core.dtypes import ITEMSIZE
+from ...core.errors import DeviceError
 from ...core.layout import Layout
 from ...core.problem import Problem
 from ..gpu import families
-from ..gpu.device import Gpu
+from ..gpu.device import Gpu, Program
 from ..gpu.families.quantise import TeamQuantise
 from ..gpu.family import Limits
 from ..gpu.launch import Kernel, Launch
 from ..gpu.pool import Buffer
-from . import compiler, launches, profiles, source
+from . import compiler, launches, profiles, source, unshielded
 from .driver import Card, Context, checked, cu
 from .feeder import Feeder
+from .graphs import Capture, Workspace
 from .launches import Step
 from .memory import Block, Blocks, Loans
 from .streams import DEFAULT, Timeline
 from .transfers import CHUNK, Transfers
 
-#: Every buffer starts on a multiple of this, so that a layout alone tells what is aligned.
-_ALIGNMENT = 32
 #: What a consumer passes for a stream when it will see to the order itself.
 _NO_STREAM = -1
-_NO_POOL: deque[Any] = deque(maxlen=0)
 
 
 class Cuda(Gpu):
@@ -50,11 +48,13 @@ class Cuda(Gpu):
         self.dlpack_device = (dlpack.CUDA, card.ordinal)
         self._capability = like or card.capability
         self._architecture = f"compute_{like}" if like else compiler.target(card.capability)
+        self._context = Context(card)
+        self._capture: Capture | None = None
         super().__init__(
             profiles.for_card(self._capability, card.multiprocessors, card.bandwidth),
             Limits(1024, card.shared_bytes, component_stores=True),
             families.space("cuda", self._capability),
-            Context(card),
+            self._context,
             arithmetic="rounded",
             quantiser=TeamQuantise,
         )
@@ -78,9 +78,20 @@ class Cuda(Gpu):
         return Transfers()
 
     @contextmanager
-    def on_stream(self, handle: int) -> Iterator[None]:
-        """Queue this thread's work on another library's stream. Other threads wait meanwhile."""
+    def on_stream(self, handle: int, workspace: Workspace | None = None) -> Iterator[None]:
+        """Queue this thread's work on another library's stream. Other threads wait meanwhile.
+
+        With a `workspace`, that library may be capturing the stream's work in a graph.
+        """
         with self.session:
+            if capture := handle and workspace and Capture.on(handle, workspace):
+                outer, self._capture = self._capture, capture
+                try:
+                    with self._timeline.aside(handle):
+                        yield
+                finally:
+                    self._capture = outer
+                return
             previous = self._timeline.handle
             self._timeline.switch(handle or DEFAULT)
             try:
@@ -89,6 +100,11 @@ class Cuda(Gpu):
                 self._timeline.switch(previous)
 
     def allocate(self, nbytes: int) -> Buffer:
+        if self._capture:
+            raise DeviceError(
+                "anygemm cannot pack a weight or probe a kernel while a CUDA graph is being "
+                "captured; make the same call once before the capture"
+            )
         if nbytes > self.largest_array:
             raise memory.exhausted(nbytes, self._pool.in_use)
         self._loans.settle()
@@ -169,11 +185,15 @@ class Cuda(Gpu):
     def tensor_at(self, address: int, layout: Layout) -> Tensor:
         """In memory that its owner keeps alive, and reuses in the order of the current stream."""
         block, layout = _locate(address, layout)
-        return Tensor(self, Buffer(block, _NO_POOL), layout)
+        return Tensor(self, block, layout)
 
-    def buffer_at(self, address: int) -> Buffer:
+    def buffer_at(self, address: int) -> Block:
         """The same for a formula, which needs neither alignment nor a size."""
-        return Buffer(Block(address, 0), _NO_POOL)
+        return Block(address, 0)
+
+    def borrow_at(self, address: int, size: int, owner: object) -> Buffer:
+        """`borrow`'s buffer, for a tensor with no negative stride that is ready for our stream."""
+        return self._loans.take(Block(address - address % ALIGNMENT, size, True, owner))
 
     def lend(self, tensor: Tensor, stream: int | None = None, **keywords: Any) -> Any:
         if stream is not None and (type(stream) is not int or stream < _NO_STREAM or stream == 0):
@@ -198,7 +218,10 @@ class Cuda(Gpu):
 
     def launch(self, step: Step, buffers: Mapping[str, Buffer]) -> None:
         step.queue(buffers, self._timeline.stream())
-        self._timeline.pace(step.work / self._burst)
+        if self._capture:
+            self._pool.keeper.keep(self._capture, buffers.values())
+        else:
+            self._timeline.pace(step.work / self._burst)
 
     def facts(self) -> dict[str, Any]:
         card = {name: x for name, x in self.card._asdict().items() if name != "handle"}
@@ -230,6 +253,26 @@ class Cuda(Gpu):
         with self.session:
             return self._timeline.measure(work, repeats, before)
 
+    def _temporary(self, nbytes: int) -> Any:
+        if not self._capture:
+            return self.allocate(nbytes)
+        address, owner = self._capture.workspace(nbytes)
+        return Block(address, nbytes, owner=owner)
+
+    def _again(self, program: Program, result_bytes: int) -> Again:
+        inner = super()._again(program, result_bytes)
+
+        def shielded(buffers: dict[str, Any]) -> bool:
+            with self.session:
+                if not self._capture:
+                    self._loans.settle()
+                return inner(buffers)
+
+        needs = dict(program.temporaries) | ({"out": result_bytes} if result_bytes else {})
+        bursts = sum(step.work for step in program.steps) / self._burst
+        state = self._context.handle, self._timeline, self._pool, self._loans
+        return unshielded.again(self, program, needs, bursts, shielded, *state)
+
     def _is_open(self) -> bool:
         return "_timeline" in vars(self)
 
@@ -237,7 +280,7 @@ class Cuda(Gpu):
 def _locate(address: int, layout: Layout) -> tuple[Block, Layout]:
     """The block that holds an array whose element 0 is at the address, and its layout there."""
     size, (low, high) = ITEMSIZE[layout.dtype], layout.span()
-    base = (address + low * size) // _ALIGNMENT * _ALIGNMENT
+    base = (address + low * size) // ALIGNMENT * ALIGNMENT
     offset = (address - base) // size
     return Block(base, (offset + high) * size), layout._replace(offset=offset)
 

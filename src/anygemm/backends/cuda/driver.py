@@ -71,12 +71,12 @@ class Context:
 
     def __init__(self, card: Card) -> None:
         self._card = card
-        self._handle: Any = None
+        self.handle: Any = None
 
     def __enter__(self) -> None:
-        if self._handle is None:
-            self._handle = checked(cu.cuDevicePrimaryCtxRetain(self._card.handle))
-        checked(cu.cuCtxPushCurrent(self._handle))
+        if self.handle is None:
+            self.handle = checked(cu.cuDevicePrimaryCtxRetain(self._card.handle))
+        checked(cu.cuCtxPushCurrent(self.handle))
 
     def __exit__(self, *_: object) -> None:
         cu.cuCtxPopCurrent()

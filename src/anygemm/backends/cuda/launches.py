@@ -1,6 +1,6 @@
 """A launch with all encoded but its addresses, so that queueing it costs the host little."""
 
-import ctypes
+from array import array
 from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
 from typing import Any
@@ -21,33 +21,44 @@ def load(image: bytes, kernel: Kernel) -> Any:
 
 
 class Step:
-    """The driver copies the parameters as it queues a launch, so one set serves every call."""
-
     def __init__(self, launch: Launch, function: Any, multiprocessors: int) -> None:
         kernel, (encoded, gaps) = launch.kernel, source.parameters(launch)
         self.work = launch.work
-        self._words = (ctypes.c_uint64 * (len(encoded) // 8)).from_buffer_copy(encoded)
-        self._gaps = [(word, launch.buffers[role], offset) for role, (word, offset) in gaps.items()]
+        #: Of the buffers whose addresses `bind` takes.
+        self.names = tuple(launch.buffers[role] for role in gaps)
+        self._gaps = list(gaps.values())
         self._maps = [
-            (at, gaps[role][0], _tensor_map(launch.parameters[f"{role}_map"]))
-            for at, role in enumerate(kernel.mapped, 1)
+            (gaps[role][0], _tensor_map(launch.parameters[f"{role}_map"])) for role in kernel.mapped
         ]
-        self._arguments = (ctypes.c_void_p * (1 + len(self._maps)))(ctypes.addressof(self._words))
-        self._address = ctypes.addressof(self._arguments)
+        # The parameters, and behind them the driver's list of the kernel's arguments.
+        self._words = array("Q", encoded + bytes(8 + 8 * len(self._maps)))
+        self._list = len(encoded) // 8
         grid, block = kernel.config.groups(launch.tasks, multiprocessors), kernel.config.threads
-        self._shape = (function, grid, 1, 1, block, 1, 1, source.shared_bytes(kernel))
+        self.shape = (function, grid, block, source.shared_bytes(kernel))
 
     def queue(self, buffers: Mapping[str, Buffer], stream: Any) -> None:
-        words = self._words
-        for word, name, offset in self._gaps:
-            words[word] = buffers[name].raw.address + offset
-        for at, word, encode in self._maps:
-            self._arguments[at] = encode(words[word]).getPtr()
-        checked(cu.cuLaunchKernel(*self._shape, stream, self._address, 0))
+        address, _held = bind(self, *[buffers[name].raw.address for name in self.names])
+        function, grid, block, shared = self.shape
+        checked(cu.cuLaunchKernel(function, grid, 1, 1, block, 1, 1, shared, stream, address, 0))
+
+    def arguments(self, *addresses: int) -> tuple[int, object]:
+        """The address of a new list of arguments, and what must be held until it is launched."""
+        words, maps = self._words[:], []
+        for (word, offset), address in zip(self._gaps, addresses, strict=True):
+            words[word] = address + offset
+        words[self._list] = start = words.buffer_info()[0]
+        for at, (word, encode) in enumerate(self._maps, self._list + 1):
+            maps.append(encode(words[word]))
+            words[at] = maps[-1].getPtr()
+        return start + 8 * self._list, (words, maps)
+
+
+#: Pools hand out the same few addresses again and again.
+bind = lru_cache(8192)(Step.arguments)
 
 
 def _tensor_map(boxes: Boxes) -> Callable[[int], Any]:
-    """From an address to its map. The pool hands out the same few addresses again and again."""
+    """From an address to its map."""
     types, ahead = cu.CUtensorMapDataType, cu.CUtensorMapL2promotion
     start = partial(
         cu.cuTensorMapEncodeTiled,

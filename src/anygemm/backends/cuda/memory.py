@@ -6,7 +6,11 @@ from typing import Any
 
 from ..gpu.pool import Buffer, Pool
 from .driver import Card, checked, cu
+from .graphs import Keeper
 from .streams import Timeline, new_event
+
+#: Repeated calls settle their loans only after so many bytes of them, or after 64 calls.
+_UNSETTLED = 64 << 20
 
 
 @dataclass(eq=False, slots=True)
@@ -18,6 +22,11 @@ class Block:
     owner: object = None
     #: Another library has had it for a stream that our work does not wait for.
     lent: bool = False
+
+    @property
+    def raw(self) -> "Block":
+        """Memory that goes back to no pool is its own buffer."""
+        return self
 
     def reclaim(self) -> None:
         """DLPack does not say when a consumer's work is done, and its stream may be gone."""
@@ -32,6 +41,7 @@ class Blocks(Pool):
     def __init__(self, card: Card, timeline: Timeline) -> None:
         super().__init__(card.memory_bytes)
         self._timeline = timeline
+        self.keeper = Keeper()
         # A pool of our own, so that trimming it takes nothing from other libraries.
         properties = cu.CUmemPoolProps()
         properties.allocType = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
@@ -48,6 +58,7 @@ class Blocks(Pool):
         return buffer
 
     def trim(self, keep: int) -> None:
+        self.keeper.settle()
         super().trim(keep)
         if not keep and self._pool is not None:
             self._timeline.wait()
@@ -82,12 +93,22 @@ class Loans:
         self._dropped: deque[Block] = deque()
         self._waiting: deque[tuple[Any, list[Block]]] = deque()
         self._spare_events: list[Any] = []
+        self._unsettled = 0
 
     def take(self, block: Block) -> Buffer:
+        self._unsettled += block.size
         return Buffer(block, self._dropped)
+
+    def are_due(self) -> bool:
+        """Counts a call that would rather not `settle`, and says whether it must."""
+        if not (self._dropped or self._waiting):
+            return False
+        self._unsettled += _UNSETTLED // 64
+        return self._unsettled > _UNSETTLED
 
     def settle(self) -> None:
         """Give back what is no longer in use, without waiting."""
+        self._unsettled = 0
         if self._dropped:
             blocks = [self._dropped.popleft() for _ in range(len(self._dropped))]
             event = self._spare_events.pop() if self._spare_events else new_event()

@@ -1,7 +1,8 @@
 """Keeps a card's work in the order of the calls, whichever streams it is queued on."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from ...core import interrupts
@@ -12,6 +13,8 @@ from .driver import checked, cu
 DEFAULT = 1
 #: Work of so many bursts ends before anyone would miss an interrupt.
 _BRIEF = 0.02
+#: The host checks how far ahead it is after so many.
+_PACED = 0.5
 
 
 def new_event(timed: bool = False) -> Any:
@@ -37,7 +40,7 @@ class Timeline:
         self.handle = DEFAULT
         self._stream = cu.CUstream(DEFAULT)
         #: The stream that has the latest work, or None if `_event` stands for that work.
-        self._latest: int | None = DEFAULT
+        self.latest: int | None = DEFAULT
         self._event = new_event()
         #: The bursts since the last event of `_bursts`, and since the last wait for all work.
         self._queued = self._unfinished = 0.0
@@ -45,16 +48,16 @@ class Timeline:
 
     def stream(self) -> Any:
         """The stream for the next piece of work, which will follow all that came before."""
-        if self._latest != self.handle:
+        if self.latest != self.handle:
             self._mark()
             checked(cu.cuStreamWaitEvent(self._stream, self._event, 0))
-            self._latest = self.handle
+            self.latest = self.handle
         return self._stream
 
     def switch(self, handle: int) -> None:
         if handle != self.handle:
             # Someone else's stream may be gone by the time that the next one has work.
-            if self._latest != DEFAULT:
+            if self.latest != DEFAULT:
                 self._mark()
             self.handle, self._stream = handle, cu.CUstream(handle)
 
@@ -65,11 +68,29 @@ class Timeline:
             checked(cu.cuEventRecord(self._event, stream))
             checked(cu.cuStreamWaitEvent(cu.CUstream(handle), self._event, 0))
 
+    @contextmanager
+    def aside(self, handle: int) -> Iterator[None]:
+        """Work goes to a stream that is being captured. It does not run, so it follows nothing."""
+        before = self.handle, self._stream, self.latest
+        self.handle, self._stream, self.latest = handle, cu.CUstream(handle), handle
+        try:
+            yield
+        finally:
+            self.handle, self._stream, self.latest = before
+
+    def admits(self, bursts: float) -> bool:
+        """Whether work can go to the default stream with no event. If so, it has been counted."""
+        if self.handle == self.latest == DEFAULT and self._queued + bursts <= _PACED:
+            self._queued += bursts
+            self._unfinished += bursts
+            return True
+        return False
+
     def pace(self, bursts: float) -> None:
         """Ctrl-C cannot call back what is queued, so the host stays only a few bursts ahead."""
         self._queued += bursts
         self._unfinished += bursts
-        if self._queued > 0.5:
+        if self._queued > _PACED:
             self._queued = 0
             self._bursts.rotate(-1)
             checked(cu.cuEventRecord(self._bursts[-1], self._stream))
@@ -106,6 +127,6 @@ class Timeline:
                 cu.cuEventDestroy(end)
 
     def _mark(self) -> None:
-        if self._latest is not None:
-            checked(cu.cuEventRecord(self._event, cu.CUstream(self._latest)))
-            self._latest = None
+        if self.latest is not None:
+            checked(cu.cuEventRecord(self._event, cu.CUstream(self.latest)))
+            self.latest = None

@@ -2,6 +2,7 @@
 
 import math
 import sys
+import threading
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core import dtypes, host, interrupts
-from ...core.backend import Backend, CannotTake, Fetch, Tensor
+from ...core.backend import Again, Backend, CannotTake, Fetch, Tensor
 from ...core.errors import OutOfMemoryError, too_large
 from ...core.formats import DIGITS, WEIGHTS
 from ...core.layout import Layout, Shape, round_up
@@ -52,7 +53,10 @@ class Gpu(Backend):
         """`space` is what tuning may choose from, and the driver is used inside `context`."""
         self.profile, self.limits, self.space = profile, limits, space
         self.target = Target(self._choose, weight_format=WEIGHTS[profile.weight_form], **target)
-        self.session: Context = Session(context)
+        self.lock = threading.RLock()
+        self.session: Context = Session(context, self.lock)
+        #: Goes up whenever a product might get other launches than it did.
+        self.epoch = 0
         self.turn = interrupts.Lock()
         fork.refuse_in_children(self)
         self.pipelines: dict[Kernel, Any] = {}
@@ -218,10 +222,11 @@ class Gpu(Backend):
     def reread_tables(self) -> None:
         with self.session:
             vars(self).pop("tuned", None)
-            self._product.cache_clear()
+            self._forget_products()
 
     def forget_programs(self) -> None:
-        for programs in self._product, self._copy, self._formula:
+        self._forget_products()
+        for programs in self._copy, self._formula:
             programs.cache_clear()
 
     def unproven(self, plan: Plan) -> Kernel | None:
@@ -252,7 +257,7 @@ class Gpu(Backend):
         alike = self._native_configs() if kernel.config.native else []
         distrusted = self.target.distrusted | {kernel.config, *alike}
         self.target = self.target._replace(distrusted=distrusted)
-        self._product.cache_clear()
+        self._forget_products()
 
     def explain(self, problem: Problem) -> str:
         if problem.numerics.mode == "tensor":
@@ -276,6 +281,10 @@ class Gpu(Backend):
     def run(self, problem: Problem, buffers: Mapping[str, Any]) -> None:
         with self.session:
             self._execute(self._product(problem), buffers)
+
+    def again(self, problem: Problem, result: Layout | None) -> Again:
+        with self.session:
+            return self._again(self._product(problem), _footprint(result) if result else 0)
 
     def cuts_k(self, problem: Problem) -> bool:
         return not (problem.b.format is DIGITS or problem.b.format.encoding)
@@ -315,11 +324,11 @@ class Gpu(Backend):
             raise ValueError(f"{choice.config} is beyond the limits of {self.id}")
         try:
             self._forced = choice
-            self._product.cache_clear()
+            self._forget_products()
             yield
         finally:
             self._forced = None
-            self._product.cache_clear()
+            self._forget_products()
 
     def configs(self, mode: str) -> list[Config]:
         """Every config that may run here in a mode."""
@@ -328,6 +337,27 @@ class Gpu(Backend):
     def families(self, mode: str) -> Mapping[str, Callable[[], Context]]:
         forced = {it.family: partial(self.force, Choice(it)) for it in self.configs(mode)[::-1]}
         return {**super().families(mode), **dict(reversed(forced.items()))}
+
+    def _forget_products(self) -> None:
+        self.epoch += 1
+        self._product.cache_clear()
+
+    def _again(self, program: Program, result_bytes: int) -> Again:
+        epoch = self.epoch
+
+        def run(buffers: dict[str, Any]) -> bool:
+            with self.session:
+                if self.epoch != epoch:
+                    return False
+                try:
+                    if result_bytes:
+                        buffers["out"] = self.allocate(result_bytes)
+                    self._execute(program, buffers)
+                except OutOfMemoryError:
+                    return False
+            return True
+
+        return run
 
     def _found(self, problem: Problem) -> Found | None:
         """The tuned entry that serves it, unless its kernel has been given up."""
@@ -373,9 +403,14 @@ class Gpu(Backend):
         with self.session:
             return Program(tuple(map(self.prepare, plan.launches)), plan.temporaries)
 
+    def _temporary(self, nbytes: int) -> Any:
+        return self.allocate(nbytes)
+
     def _execute(self, program: Program, buffers: Mapping[str, Any]) -> None:
         if program.temporaries:
-            buffers = {**buffers, **{name: self.allocate(n) for name, n in program.temporaries}}
+            buffers = dict(buffers)
+            for name, nbytes in program.temporaries:
+                buffers[name] = self._temporary(nbytes)
         for step in program.steps:
             interrupts.checkpoint()
             self.launch(step, buffers)

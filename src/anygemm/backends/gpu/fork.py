@@ -34,6 +34,7 @@ def _after_fork() -> None:
         # Not being accelerated also keeps it out of the automatic choice.
         gpu.session = gpu.turn = _Refusal(gpu.id)
         gpu.accelerated = False
+        gpu.epoch += 1
 
 
 if hasattr(os, "register_at_fork"):

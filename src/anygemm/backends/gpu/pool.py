@@ -2,7 +2,8 @@
 
 import gc
 from abc import ABC, abstractmethod
-from collections import deque
+from collections import defaultdict, deque
+from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
 
@@ -24,11 +25,12 @@ class Buffer:
 
     __slots__ = ("__del__", "raw")
 
-    def __init__(self, raw: Any, returns: deque[Any]) -> None:
+    def __init__(self, raw: Any, returns: deque[Any], entry: Any = None) -> None:
+        """When it is dropped, `entry` or else `raw` is added to `returns`."""
         self.raw = raw
         # It can run on any thread and inside any other call, so it takes no lock. And it is no
         # Python function, in which a signal's handler could run and its exception be lost.
-        self.__del__ = partial(returns.append, raw)
+        self.__del__ = partial(returns.append, entry or raw)
 
 
 class Pool(ABC):
@@ -36,12 +38,13 @@ class Pool(ABC):
 
     def __init__(self, largest: int) -> None:
         self._largest = largest
-        self._returns: deque[Any] = deque()
+        #: The buffers that were dropped, with their sizes.
+        self._returns: deque[tuple[int, Any]] = deque()
         #: By size, the size that was needed least recently first.
-        self._idle: dict[int, list[Any]] = {}
-        #: In use or idle. Without this, the collector would release the buffer of an array that
-        #: dies in a reference cycle, and the pool would then hand it out again.
-        self._owned: set[Any] = set()
+        self._idle: defaultdict[int, list[Any]] = defaultdict(list)
+        #: In use or idle, each with what returns it. Without this, the collector would release the
+        #: buffer of an array that dies in a reference cycle, and the pool would hand it out again.
+        self._owned: dict[Any, Callable[[], None]] = {}
 
     @property
     def held(self) -> int:
@@ -52,13 +55,27 @@ class Pool(ABC):
         self._collect()
         return self.held - self._idle_bytes()
 
-    def take(self, nbytes: int) -> Buffer:
-        size = _size_for(nbytes, self._largest)
+    def size_for(self, nbytes: int) -> int:
+        return _size_for(nbytes, self._largest)
+
+    def reuse(self, size: int) -> Buffer | None:
+        """An idle buffer of one of the pool's sizes, if there is one. This needs no shield."""
         if self._returns:
             self._collect()
-        if idle := self._idle.pop(size, None):
-            self._idle[size] = idle
-            return Buffer(idle.pop(), self._returns)
+        buffer, idle = object.__new__(Buffer), self._idle
+        # Python runs handlers only at calls and loops, and from here on there are none.
+        if size not in idle or not (alike := idle[size]):
+            return None
+        buffer.raw = raw = alike[-1]
+        buffer.__del__ = self._owned[raw]  # type: ignore[assignment]
+        del alike[-1], idle[size]
+        idle[size] = alike
+        return buffer
+
+    def take(self, nbytes: int) -> Buffer:
+        size = _size_for(nbytes, self._largest)
+        if buffer := self.reuse(size):
+            return buffer
         if self._idle_bytes() > _IDLE_BYTES:
             self.trim(_IDLE_BYTES // 2)
         raw = self._within_limit(size)
@@ -72,8 +89,9 @@ class Pool(ABC):
             raw = self._within_limit(size)
         if raw is None:
             raise memory.exhausted(size, self.held)
-        self._owned.add(raw)
-        return Buffer(raw, self._returns)
+        buffer = Buffer(raw, self._returns, (size, raw))
+        self._owned[raw] = buffer.__del__
+        return buffer
 
     def trim(self, keep: int) -> None:
         self._collect()
@@ -84,13 +102,15 @@ class Pool(ABC):
                 break
             for raw in self._idle.pop(size):
                 self._destroy(raw)
-                self._owned.remove(raw)
+                del self._owned[raw]
                 excess -= size
 
     def _collect(self) -> None:
         while self._returns:
-            raw = self._returns.popleft()
-            self._idle.setdefault(raw.size, []).append(raw)
+            # With no call, so that a handler never finds a buffer in both places or in neither.
+            size, raw = self._returns[0]
+            self._idle[size] += [raw]
+            del self._returns[0]
 
     def _idle_bytes(self) -> int:
         return sum(size * len(idle) for size, idle in self._idle.items())

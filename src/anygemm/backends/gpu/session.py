@@ -1,5 +1,6 @@
 """The one way in to a GPU: each use of its driver or of its state is inside `with gpu.session`."""
 
+import threading
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -14,9 +15,9 @@ class Session:
     The outermost use enters the driver's context.
     """
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, lock: "threading.RLock") -> None:
         self._context = context
-        self._lock = interrupts.Lock()
+        self._lock = interrupts.Lock(lock)
         self._depth = 0
 
     def __enter__(self) -> None:

@@ -50,14 +50,8 @@ class Dispatcher:
         self, step: Step, raws: list[Any], parameters: bytes, grid: tuple[int, int], work: int
     ) -> None:
         group = self._bind_group(step.roles, None if self._immediates else parameters, *raws)
-        compute = self._queue.compute_pass()
-        compute.set_pipeline(step.pipeline)
-        compute.set_bind_group(0, group)
-        if self._immediates:
-            compute.set_immediates(0, parameters, 0, shaders.PARAMETER_BYTES)
-        compute.dispatch_workgroups(*grid)
-        # In an interrupt's traceback, the pass would outlive the shield.
-        del compute
+        immediates = parameters if self._immediates else None
+        native.dispatch(self._queue.compute_pass(), step.pipeline, group, immediates, grid)
         self._queue.dispatched(work, self._pace.allowance)
 
     def _create_layouts(self, roles: tuple[str, ...]) -> tuple[Any, Any]:

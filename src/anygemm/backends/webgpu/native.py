@@ -1,4 +1,4 @@
-"""The calls of wgpu-native that wgpu-py ships but has no method for. Nothing else goes below it."""
+"""The calls of wgpu-native for which wgpu-py has no method, or a slow one. Only this goes there."""
 
 import importlib
 import re
@@ -66,6 +66,21 @@ def trusted_module(device: Any, source: str) -> Any | None:
         label=_api.to_c_string_view(""),
     )
     return _api.GPUShaderModule("", create(device._internal, descriptor, 0), device)
+
+
+def dispatch(
+    compute: Any, pipeline: Any, group: Any, immediates: bytes | None, grid: tuple[int, int]
+) -> None:
+    """Record a dispatch in a pass, in a fraction of the time that wgpu-py's methods take.
+
+    These calls only note their arguments. wgpu checks them, and reports, when the pass ends.
+    """
+    handle, bare = compute._internal, _api.lib
+    bare.wgpuComputePassEncoderSetPipeline(handle, pipeline._internal)
+    bare.wgpuComputePassEncoderSetBindGroup(handle, 0, group._internal, 0, _ffi.NULL)
+    if immediates:
+        bare.wgpuComputePassEncoderSetImmediates(handle, 0, immediates, len(immediates))
+    bare.wgpuComputePassEncoderDispatchWorkgroups(handle, *grid, 1)
 
 
 def submit(device: Any, commands: Any) -> int:
