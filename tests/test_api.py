@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import anygemm as ag
-from anygemm.backends.cpu import fast, widening
+from anygemm.backends.cpu import fast, narrow, widening
 from tests.support.helpers import BF16, F16, F32, F64, assert_close, assert_same, surrounded, values
 
 ACTIVATIONS = ["relu", "relu6", "gelu", "gelu_tanh", "silu"]
@@ -343,7 +343,8 @@ def test_the_cpu_widens_every_16_bit_value(dtype):
     ],
     ids=str,
 )
-def test_the_cpu_cuts_products_to_bound_its_temporaries(left, right, transposed):
+def test_the_cpu_cuts_products_to_bound_its_temporaries(left, right, transposed, monkeypatch):
+    monkeypatch.setattr(narrow, "has_kernels", lambda: False)
     a, b = values(left, 1, F16), values(right, 2, F16)
     b = b.T if transposed else b
     bias = values(b.shape[-1], 3)

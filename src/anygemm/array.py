@@ -227,7 +227,7 @@ class Packed(_OnDevice):
     def _refuse(self, what: str) -> NoReturn:
         raise TypeError(
             f"an ag.Packed can only be matmul's b, so {what} does not take it; "
-            "use the weight that it was made from"
+            "use its .numpy(), or the weight that it was made from"
         )
 
 

@@ -135,6 +135,8 @@ def _as_numpy(value: Any, role: str) -> np.ndarray:
         raise TypeError(f"{role} is a masked array; say what is under the mask with .filled(0)")
     if isinstance(_first(value), Resident):
         raise TypeError(f"{role} is a list of arrays on a device; stack each one's .numpy()")
+    if hasattr(value, "tensor_type"):
+        raise TypeError(f"{role} is a GGUF tensor; as matmul's b, pass ag.pack({role})")
     try:
         array = np.asarray(value)
     except ValueError as error:

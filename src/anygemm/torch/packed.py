@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 import torch
 
 from ..array import Packed
-from . import ops, products, stored
+from . import ops, products, repeats, stored
 
 _weights: WeakValueDictionary[int, Packed] = WeakValueDictionary()
 _numbers = itertools.count()
@@ -27,6 +27,10 @@ def linear(x: torch.Tensor, bias: torch.Tensor | None, number: int, mode: str) -
     ops._refuse_forward_mode()
     if torch.compiler.is_exporting() or torch.jit.is_tracing():
         raise NotImplementedError("a packed weight cannot leave this process in a graph")
+    if not torch.compiler.is_compiling():
+        out = repeats.past_the_op(x, _weights[number], mode, getattr(x, "dtype", None), bias)
+        if out is not None:
+            return out
     # A `reproducible` block reads the mode of each of our ops from the last argument but one.
     return torch.ops.anygemm.packed_linear(x, bias, mode, number)
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import anygemm as ag
-from anygemm.backends.webgpu import native, queue
+from anygemm.backends.webgpu import native, staging
 from anygemm.backends.webgpu.device import WebGpu
 from anygemm.core import memory
 from anygemm.core.modes import MODES
@@ -33,7 +33,7 @@ def test_no_kernel_has_more_than_256_threads():
 
 def test_no_wait_blocks_in_the_driver(monkeypatch):
     monkeypatch.setattr(native, "wait", lambda *_: pytest.fail("it blocked"))
-    monkeypatch.setattr(queue, "CHUNK", 4096)
+    monkeypatch.setattr(staging, "CHUNK", 4096)
     device, a = m1(), values((64, 640))
     assert_same(ag.asarray(a, device=device), a)
     x = ag.asarray(np.ones((8, 8), np.float32), device=device)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core import dlpack, host, memory
+from ...core import dlpack, memory
 from ...core.backend import ALIGNMENT, Again, Tensor
 from ...core.dtypes import ITEMSIZE
 from ...core.errors import DeviceError
@@ -125,9 +125,10 @@ class Cuda(Gpu):
         if data.nbytes > CHUNK:
             self._transfers.write(buffer.raw.address, data, self._timeline.stream())
             return
+        data = np.ascontiguousarray(data)
         address = data.ctypes.data
         checked(
-            cu.cuMemcpyHtoDAsync(buffer.raw.address, address, data.size, self._timeline.stream())
+            cu.cuMemcpyHtoDAsync(buffer.raw.address, address, data.nbytes, self._timeline.stream())
         )
         # The driver has read ordinary memory by now, but memory that it knows is read later.
         kind = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE
@@ -140,17 +141,12 @@ class Cuda(Gpu):
         if data.nbytes > CHUNK:
             self._transfers.read(buffer.raw.address + start, data, stream)
             return
-        checked(
-            cu.cuMemcpyDtoHAsync(data.ctypes.data, buffer.raw.address + start, data.size, stream)
-        )
+        dense = data if data.flags.c_contiguous else np.empty(data.shape, data.dtype)
+        source = buffer.raw.address + start
+        checked(cu.cuMemcpyDtoHAsync(dense.ctypes.data, source, data.nbytes, stream))
         self.synchronize()
-
-    def download_into(self, tensor: Tensor, array: np.ndarray) -> None:
-        if array.nbytes > CHUNK and tensor.layout.is_row_major() and host.is_plain(array):
-            with self.session:
-                self.read(tensor.buffer, tensor.layout.offset * array.itemsize, array)
-        else:
-            super().download_into(tensor, array)
+        if dense is not data:
+            data[...] = dense
 
     def feeder(self) -> Callable[[np.ndarray], Tensor]:
         with self.session:

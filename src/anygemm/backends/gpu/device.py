@@ -72,11 +72,11 @@ class Gpu(Backend):
 
     @abstractmethod
     def write(self, buffer: Any, data: np.ndarray) -> None:
-        """Copy a contiguous array of bytes to the start of a buffer."""
+        """Copy any view's elements, in row-major order, to the start of a buffer."""
 
     @abstractmethod
     def read(self, buffer: Any, start: int, data: np.ndarray) -> None:
-        """Fill a contiguous array of bytes from a buffer, after all earlier work."""
+        """Fill any view, in row-major order, from a byte of a buffer on, after all earlier work."""
 
     @abstractmethod
     def compile(self, kernel: Kernel) -> Any:
@@ -112,9 +112,8 @@ class Gpu(Backend):
         tensor = self.empty(self.arrival(layout))
         if array.size:
             ordered = host.distinct(array).transpose(layout.memory_order())
-            data = np.ascontiguousarray(ordered).reshape(-1).view(np.uint8)
             with self.session:
-                self.write(tensor.buffer, data)
+                self.write(tensor.buffer, ordered)
         return tensor
 
     def download(self, tensor: Tensor) -> np.ndarray:
@@ -124,8 +123,17 @@ class Gpu(Backend):
         flat = np.empty(layout.size, dtypes.NUMPY[layout.dtype])
         if layout.size:
             with self.session:
-                self.read(tensor.buffer, layout.offset * flat.itemsize, flat.view(np.uint8))
+                self.read(tensor.buffer, layout.offset * flat.itemsize, flat)
         return host.view(flat, layout._replace(offset=0))
+
+    def download_into(self, tensor: Tensor, array: np.ndarray) -> None:
+        layout = tensor.layout
+        alike = dtypes.name_of(array.dtype) == layout.dtype and host.is_plain(array)
+        if alike and layout.size and layout.is_row_major():
+            with self.session:
+                self.read(tensor.buffer, layout.offset * array.itemsize, np.asarray(array))
+        else:
+            super().download_into(tensor, array)
 
     def copy(self, source: Tensor, target: Tensor) -> None:
         if target.layout.size:

@@ -5,12 +5,11 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from ...core.errors import DeviceError
 from ..gpu.launch import Kernel
 from ..gpu.pool import Buffer
 from ..wgsl.device import PortableGpu
+from ..wgsl.host_bytes import HostBytes
 from ..wgsl.steps import Step
 from . import library, native, profiles
 from .cards import Card
@@ -59,10 +58,10 @@ class Vulkan(PortableGpu):
         """Whether the driver has cooperative matrices that our kernels can use."""
         return any("slang" in it.knobs for costs in self.profile.costs.values() for it in costs)
 
-    def _write(self, raw: Raw, data: np.ndarray) -> None:
+    def _write(self, raw: Raw, data: HostBytes) -> None:
         self._queue.write(raw.on(self._device), data)
 
-    def _read(self, raw: Raw, start: int, data: np.ndarray) -> None:
+    def _read(self, raw: Raw, start: int, data: HostBytes) -> None:
         self._queue.read(raw.on(self._device), start, data)
 
     def compile(self, kernel: Kernel) -> Pipeline:

@@ -6,10 +6,9 @@ from ctypes import POINTER, byref, c_uint32, c_uint64, c_void_p, pointer
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from ...core import interrupts
 from ..wgsl.batches import IN_FLIGHT, Batches
+from ..wgsl.host_bytes import HostBytes
 from . import native, staging
 from .library import slangpy
 from .staging import Stage
@@ -40,7 +39,7 @@ class Queue(Batches):
             self._pass = self._commands().begin_compute_pass()
         return self._pass
 
-    def write(self, buffer: Any, data: np.ndarray) -> None:
+    def write(self, buffer: Any, data: HostBytes) -> None:
         self._send()
         # Behind a running product, the host goes on filling chunks. Else it reuses a few.
         self._computing = self._computing and not self._is_done(self._sent)
@@ -48,14 +47,14 @@ class Queue(Batches):
         for start in range(0, data.size, staging.CHUNK):
             chunk, stage = data[start : start + staging.CHUNK], self._take_stage()
             self._stages.append(stage)
-            stage.bytes[: chunk.size] = chunk
+            chunk.copy_to(stage.bytes)
             self._copy(stage, stage.upload, buffer, start, chunk.size)
             self.submit(ahead)
 
-    def read(self, buffer: Any, start: int, data: np.ndarray) -> None:
+    def read(self, buffer: Any, start: int, data: HostBytes) -> None:
         starts = deque(range(0, data.size, staging.CHUNK))
         # These are kept out of `_stages` for the time, in case a signal's handler copies too.
-        asked: deque[tuple[Stage, np.ndarray]] = deque()
+        asked: deque[tuple[Stage, HostBytes]] = deque()
         try:
             while starts or asked:
                 while starts and len(asked) < 2:
@@ -64,7 +63,7 @@ class Queue(Batches):
                     self._copy(stage, stage.download, buffer, start + at, chunk.size)
                 stage, chunk = asked[0]
                 interrupts.wait(partial(self._is_done, stage.ticket))
-                chunk[:] = stage.bytes[: chunk.size]
+                chunk.copy_from(stage.bytes)
                 self._stages.append(asked.popleft()[0])
         finally:
             self._stages.extend(stage for stage, _ in asked)

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import wgpu
 
 from ...core import memory
@@ -14,6 +13,7 @@ from ..gpu.family import Limits
 from ..gpu.launch import Kernel
 from ..wgsl import profiles, shaders
 from ..wgsl.device import PortableGpu
+from ..wgsl.host_bytes import HostBytes
 from ..wgsl.steps import Step
 from . import native
 from .dispatches import Dispatcher
@@ -89,12 +89,12 @@ class WebGpu(PortableGpu):
     def _dispatcher(self) -> Dispatcher:
         return Dispatcher(self._device, self._queue, self.pace, self._immediates)
 
-    def _write(self, raw: Any, data: np.ndarray) -> None:
-        self._queue.write(raw, data)
+    def _write(self, raw: Any, data: HostBytes) -> None:
+        self._queue.staging.write(raw, data)
 
-    def _read(self, raw: Any, start: int, data: np.ndarray) -> None:
+    def _read(self, raw: Any, start: int, data: HostBytes) -> None:
         check_alive(raw, self._device)
-        self._queue.read(raw, start, data)
+        self._queue.staging.read(raw, start, data)
 
     def compile(self, kernel: Kernel) -> Any:
         return self._dispatcher.compile(kernel, checked=self._minimal)

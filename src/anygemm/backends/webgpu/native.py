@@ -1,11 +1,12 @@
 """The calls of wgpu-native for which wgpu-py has no method, or a slow one. Only this goes there."""
 
 import importlib
+import itertools
 import re
 from contextlib import suppress
 from typing import Any
 
-from wgpu import GPUError
+from wgpu import GPUError, MapMode
 from wgpu.backends import wgpu_native
 from wgpu.backends.wgpu_native import _api
 
@@ -91,6 +92,38 @@ def submit(device: Any, commands: Any) -> int:
 def wait(device: Any, ticket: int) -> None:
     """Block until one submission is done, while later ones keep the device busy."""
     _lib.wgpuDevicePoll(device._internal, True, _ffi.new("WGPUSubmissionIndex *", ticket))
+
+
+#: By the number of a request to map a buffer, what came of it.
+_answers: dict[int, int] = {}
+_requests = itertools.count(1)
+
+
+@_ffi.callback("WGPUBufferMapCallback")  # type: ignore[untyped-decorator]
+def _answer(status: int, message: Any, number: Any, _: Any) -> None:
+    _answers[int(_ffi.cast("uintptr_t", number))] = status
+
+
+def map_idle(device: Any, buffer: Any, size: int, writable: bool) -> Any:
+    """The first bytes of a buffer that the device has finished with.
+
+    wgpu-py's way would wait for all other work too, and gives no memory to write in place.
+    """
+    bare, number = _api.lib, next(_requests)
+    request = _ffi.new("WGPUBufferMapCallbackInfo *")
+    request.mode, request.callback = bare.WGPUCallbackMode_AllowProcessEvents, _answer
+    request.userdata1 = _ffi.cast("void *", number)
+    mode = MapMode.WRITE if writable else MapMode.READ
+    _lib.wgpuBufferMapAsync(buffer._internal, mode, 0, size, request[0])
+    while number not in _answers:
+        _lib.wgpuDevicePoll(device._internal, False, _ffi.NULL)
+    if (status := _answers.pop(number)) != bare.WGPUMapAsyncStatus_Success:
+        raise GPUError(f"a buffer could not be mapped (status {status})")
+    return _ffi.buffer(_lib.wgpuBufferGetMappedRange(buffer._internal, 0, size), size)
+
+
+def unmap(buffer: Any) -> None:
+    _lib.wgpuBufferUnmap(buffer._internal)
 
 
 def is_lost(device: Any) -> bool:

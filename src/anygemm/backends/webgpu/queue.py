@@ -1,4 +1,4 @@
-"""The stream of commands to one device: batched dispatches, copies over the bus, and timers."""
+"""The stream of commands to one device: batched dispatches, copies, tickets and timers."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,12 +7,10 @@ import numpy as np
 from wgpu import BufferUsage
 
 from ...core import interrupts
-from ...core.layout import round_up
-from ..wgsl.batches import IN_FLIGHT, Batches
+from ..wgsl.batches import Batches
+from ..wgsl.host_bytes import HostBytes
 from . import native
-
-#: Copies cross the bus in chunks, so that the host fills one while the device drains another.
-CHUNK = 8 << 20
+from .staging import Staging
 
 
 class Queue(Batches):
@@ -26,60 +24,44 @@ class Queue(Batches):
         self._polls = polls
         self._encoder: Any = None
         self._pass: Any = None
-        self._staging: list[Any] = []
+        self.staging = Staging(device, self)
 
     def compute_pass(self) -> Any:
         """The open pass. Call `dispatched` after each use."""
         if self._pass is None:
-            self._pass = self._commands().begin_compute_pass()
+            self._pass = self.commands().begin_compute_pass()
         return self._pass
 
-    def write(self, buffer: Any, data: np.ndarray) -> None:
-        # A write overtakes dispatches that are only recorded, and they may still use the buffer.
-        self.submit()
-        # Behind a running product, the host goes on filling chunks. Else it reuses a few.
-        self._computing = self._computing and not self._is_idle()
-        ahead = IN_FLIGHT if self._computing else 3
-        for start in range(0, data.size, CHUNK):
-            chunk = data[start : start + CHUNK]
-            if chunk.size % 4:
-                chunk = np.pad(chunk, (0, -chunk.size % 4))
-            self._device.queue.write_buffer(buffer, start, chunk)
-            self._commands()
-            # wgpu frees its copy of a chunk only once the submission is seen to be done.
-            self.submit(ahead)
+    def commands(self) -> Any:
+        """The encoder, with no pass open."""
+        if self._pass is not None:
+            ended, self._pass = self._pass, None
+            ended.end()
+        if self._encoder is None:
+            self._encoder = self._device.create_command_encoder()
+        return self._encoder
 
-    def read(self, buffer: Any, start: int, data: np.ndarray) -> None:
-        skip = start % 4
-        starts = range(0, data.size, CHUNK)
-        # They are taken away for the time, in case a signal's handler reads too.
-        staging, self._staging = self._staging or [self._new_staging() for _ in "12"], []
+    def copy(self, source: Any, start: int, target: Any, at: int, size: int) -> int:
+        """Submit a copy between buffers, behind all that is recorded, and return its ticket."""
+        self.commands().copy_buffer_to_buffer(source, start, target, at, size)
+        self._send()
+        return self._tickets[-1]
 
-        def request(index: int) -> int:
-            at = starts[index]
-            size = round_up(skip + min(CHUNK, data.size - at), 4)
-            target = staging[index % 2]
-            self._commands().copy_buffer_to_buffer(buffer, start - skip + at, target, 0, size)
-            self._send()
-            return size
+    def is_done(self, ticket: int) -> bool:
+        """As far as is known without asking the device."""
+        return not self._tickets or self._tickets[0] > ticket
 
-        try:
-            size = request(0)
-            for index, at in enumerate(starts):
-                # Nothing is mapped during the wait, which an interrupt may end.
-                self.submit(0)
-                mapped = self._map(staging[index % 2], size)
-                if index + 1 < len(starts):
-                    size = request(index + 1)
-                chunk = data[at : at + CHUNK]
-                chunk[:] = np.frombuffer(mapped, np.uint8, chunk.size, skip)
-                staging[index % 2].unmap()
-        finally:
-            if all(each.map_state == "unmapped" for each in staging):
-                self._staging = staging
+    def finish(self, ticket: int) -> None:
+        while not self.is_done(ticket):
+            self._wait()
+            interrupts.checkpoint()
+
+    def is_computing(self) -> bool:
+        self._computing = not self._is_idle() and self._computing
+        return self._computing
 
     def drop_staging(self) -> None:
-        self._staging = []
+        self.staging.drop()
 
     def measure(
         self, work: Callable[[], object], repeats: int, before: Callable[[], object] | None
@@ -94,8 +76,8 @@ class Queue(Batches):
         usage = BufferUsage.QUERY_RESOLVE | BufferUsage.COPY_SRC
         resolved = self._device.create_buffer(size=ticks.nbytes, usage=usage)
         self.submit(0)
-        self._commands().resolve_query_set(stamps, 0, ticks.size, resolved, 0)
-        self.read(resolved, 0, ticks.view(np.uint8))
+        self.commands().resolve_query_set(stamps, 0, ticks.size, resolved, 0)
+        self.staging.read(resolved, 0, HostBytes(ticks))
         return [int(n) * native.seconds_per_tick(self._device) for n in ticks[1::2] - ticks[::2]]
 
     def _timed(
@@ -111,7 +93,7 @@ class Queue(Batches):
         try:
             if before:
                 before()
-            timed = self._pass = self._commands().begin_compute_pass(
+            timed = self._pass = self.commands().begin_compute_pass(
                 timestamp_writes={
                     "query_set": stamps,
                     "beginning_of_pass_write_index": at,
@@ -128,7 +110,7 @@ class Queue(Batches):
         if self._encoder is not None:
             if self._polls:
                 self._is_idle()  # So that a device which keeps up is never waited for.
-            encoder, self._encoder = self._commands(), None
+            encoder, self._encoder = self.commands(), None
             self._dispatches = self._work = 0
             self._tickets.append(native.submit(self._device, encoder.finish()))
 
@@ -144,24 +126,3 @@ class Queue(Batches):
         if idle := native.is_idle(self._device):
             self._tickets.clear()
         return idle
-
-    def _new_staging(self) -> Any:
-        usage = BufferUsage.MAP_READ | BufferUsage.COPY_DST
-        return self._device.create_buffer(size=CHUNK + 8, usage=usage)
-
-    def _map(self, staging: Any, size: int) -> Any:
-        """The bytes of a buffer that the device has finished with."""
-        mapping = staging.map_async("READ_NOSYNC", 0, size)
-        # A poll completes the mapping, sooner than wgpu's own thread would wake to do it.
-        self._is_idle()
-        mapping.sync_wait()
-        return staging.read_mapped(0, size, copy=False)
-
-    def _commands(self) -> Any:
-        """The encoder, with no pass open."""
-        if self._pass is not None:
-            ended, self._pass = self._pass, None
-            ended.end()
-        if self._encoder is None:
-            self._encoder = self._device.create_command_encoder()
-        return self._encoder

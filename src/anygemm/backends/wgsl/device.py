@@ -23,6 +23,7 @@ from ..gpu.launch import Kernel, Launch, Plan
 from ..gpu.pool import Buffer, Pool
 from . import pages, probe
 from .batches import Batches
+from .host_bytes import HostBytes
 from .pacing import Pace
 from .pages import Pages
 from .steps import Step
@@ -72,10 +73,10 @@ class PortableGpu(Gpu):
     def _is_lost(self) -> bool: ...
 
     @abstractmethod
-    def _write(self, raw: Any, data: np.ndarray) -> None: ...
+    def _write(self, raw: Any, data: HostBytes) -> None: ...
 
     @abstractmethod
-    def _read(self, raw: Any, start: int, data: np.ndarray) -> None: ...
+    def _read(self, raw: Any, start: int, data: HostBytes) -> None: ...
 
     def empty(self, layout: Layout, nbytes: int = 0) -> Tensor:
         if not layout.format.encoding or layout.footprint() <= self.largest_array:
@@ -122,12 +123,12 @@ class PortableGpu(Gpu):
         return pages.reach(tensor)
 
     def write(self, buffer: Buffer | Pages, data: np.ndarray) -> None:
-        for page, _, part in pages.runs(buffer, 0, data.size):
-            self._write(page.raw, data[part])
+        for page, _, part in pages.runs(buffer, 0, data.nbytes):
+            self._write(page.raw, HostBytes(data)[part])
 
     def read(self, buffer: Buffer | Pages, start: int, data: np.ndarray) -> None:
-        for page, first, part in pages.runs(buffer, start, data.size):
-            self._read(page.raw, first, data[part])
+        for page, first, part in pages.runs(buffer, start, data.nbytes):
+            self._read(page.raw, first, HostBytes(data)[part])
 
     def copy(self, source: Tensor, target: Tensor) -> None:
         if target.layout.size:
