@@ -2,13 +2,14 @@
 
 import ctypes
 import itertools
+from collections import defaultdict
 
-from anygemm.backends.cuda import source
+from anygemm.backends.cuda import graphs, source
 from anygemm.backends.cuda.device import Cuda
 from anygemm.backends.cuda.driver import Card, cu
 
-_SILENT = """cuDevicePrimaryCtxRetain cuEventCreate cuEventRecord cuEventQuery cuEventSynchronize
-cuStreamWaitEvent cuStreamSynchronize cuStreamQuery cuMemPoolCreate cuMemPoolTrimTo cuMemFreeAsync
+_SILENT = """cuDevicePrimaryCtxRetain cuEventQuery cuEventSynchronize
+cuStreamSynchronize cuStreamQuery cuMemPoolCreate cuMemPoolTrimTo cuMemFreeAsync
 cuCtxSynchronize"""
 
 
@@ -18,13 +19,19 @@ class Driver:
         self.contexts = []
         #: For each launch, its stream and its parameters' bytes.
         self.launches = []
+        #: By stream or event, the numbers of the launches that it comes after.
+        self.follows = defaultdict(set)
         addresses = itertools.count(1 << 40, 1 << 30)
         functions = dict.fromkeys(_SILENT.split(), lambda *_: (0, 1)) | {
             "cuDriverGetVersion": lambda: (0, 13000),
+            "cuEventCreate": lambda _: (0, object()),
             "cuMemGetInfo": lambda: (0, 1 << 34, 1 << 34),
             "cuMemAllocFromPoolAsync": lambda *_: (0, next(addresses)),
             "cuCtxPushCurrent": lambda context: (self.contexts.append(context) or 0,),
             "cuCtxPopCurrent": lambda: (0, self.contexts.pop()),
+            "cuStreamIsCapturing": lambda _: (0, graphs.NOT_CAPTURING),
+            "cuEventRecord": self._record,
+            "cuStreamWaitEvent": self._wait,
             "cuLaunchKernel": self._launch,
         }
         for name, function in functions.items():
@@ -40,9 +47,18 @@ class Driver:
 
         monkeypatch.setattr(source, "parameters", measured)
 
+    def _record(self, event, stream):
+        self.follows[event] = set(self.follows[int(stream)])
+        return (0,)
+
+    def _wait(self, stream, event, _):
+        self.follows[int(stream)] |= self.follows[event]
+        return (0,)
+
     def _launch(self, kernel, *rest):
         *_, stream, arguments, _ = rest
         assert self.contexts
         first = ctypes.c_void_p.from_address(arguments).value
+        self.follows[int(stream)].add(len(self.launches))
         self.launches.append((int(stream), ctypes.string_at(first, self._sizes[kernel])))
         return (0,)

@@ -91,13 +91,13 @@ def product(
     return dispatch.product(call, out, device, learn=learn)
 
 
-def again(backend: Backend, problem: Problem, call: Call) -> Again:
+def again(backend: Backend, problem: Problem, call: Call) -> Callable[..., bool]:
     """The back end's way to repeat a call, which takes its turn if memory is limited."""
     run = backend.again(problem, None if call.out else call.result)
 
-    def in_turn(buffers: dict[str, Any]) -> bool:
+    def in_turn(*arguments: Any) -> bool:
         with backend.turn:
-            return run(buffers)
+            return run(*arguments)
 
     return run if memory.limit() is None else in_turn
 

@@ -19,7 +19,7 @@ from ..runtime import shortcuts, signs
 from ..runtime.arguments import Call
 from ..runtime.discovery import HOST
 from ..runtime.shortcuts import known, settings
-from .sharing import queue, share
+from .sharing import share, workspace
 
 _SIGNS = dict.fromkeys(signs.pytorch_types(torch), signs.of_pytorch) | {Packed: signs.SIGNS[Packed]}
 _is_watched = signs.pytorch_watcher(torch)
@@ -82,8 +82,10 @@ def learn(
     empty = partial(torch.empty_strided, out.shape, out.stride(), dtype=out.dtype, device=device)
     opened = _on_host if backend is HOST else partial(_on_card, backend.buffer_at)  # type: ignore[attr-defined]
     open_b = attrgetter("_tensor.buffer") if packed else opened
-    reads_c = "c" in call.inputs
-    stream = bool if backend is HOST else partial(torch._C._cuda_getCurrentRawStream, device.index)
+    reads_c, in_graph = "c" in call.inputs, partial(workspace, device)
+    stream: Any = (
+        int if backend is HOST else partial(torch._C._cuda_getCurrentRawStream, device.index)
+    )
 
     def shortcut(a: Any, b: Any, c: Any, bias: Any, _: None) -> torch.Tensor | None:
         out = empty()
@@ -93,10 +95,8 @@ def learn(
         if bias is not None:
             buffers["bias"] = opened(bias)
         # The back end is on the default stream unless it is told otherwise.
-        if not stream():
-            return out if run(buffers) else None
-        with queue(device):
-            return out if run(buffers) else None
+        handle = stream()
+        return out if (run(buffers, handle, in_graph) if handle else run(buffers)) else None
 
     shortcuts.remember(key, shortcut)
 

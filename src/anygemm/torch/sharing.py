@@ -32,10 +32,10 @@ def queue(device: torch.device) -> AbstractContextManager[None]:
         return nullcontext()
     # The public current_stream() builds an object, and takes longer than a launch.
     stream = torch._C._cuda_getCurrentRawStream(device.index)
-    return card.on_stream(stream, partial(_workspace, device))  # type: ignore[no-any-return]
+    return card.on_stream(stream, partial(workspace, device))  # type: ignore[no-any-return]
 
 
-def _workspace(device: torch.device, nbytes: int) -> tuple[int, torch.Tensor]:
+def workspace(device: torch.device, nbytes: int) -> tuple[int, torch.Tensor]:
     """While PyTorch captures a graph, it allocates from a pool that belongs to that graph."""
     memory = torch.empty(nbytes, dtype=torch.uint8, device=device)
     return memory.data_ptr(), memory

@@ -7,10 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import anygemm as ag
+from anygemm.backends.cuda.streams import DEFAULT
 from anygemm.core import interrupts
+from anygemm.core.problem import Numerics, describe
 from tests.support import driverless
 
-SIDE_STREAM = 1234
+SIDE, THIRD = 1234, 5678
 
 
 @pytest.fixture
@@ -81,63 +83,76 @@ def test_a_repeated_call_makes_the_same_launches_without_the_shield(driver, oper
     assert len(first) > 1
 
 
-def test_an_exception_at_any_point_leaves_nothing_behind(driver, operands):
+@pytest.fixture
+def product(driver, operands):
+    """A repeated call on a stream, as PyTorch's are. It gives the buffers of a and out."""
+    x, w = operands
+    problem = describe(*(it._tensor.layout for it in (x, w, x @ w)), None, None, Numerics(), False)
+    again = driver.backend.again(problem, (x @ w)._tensor.layout)
+
+    def run(stream, a=x):
+        buffers = {"a": a._tensor.buffer, "b": w._tensor.buffer}
+        assert again(buffers, stream)
+        return buffers["a"], buffers["out"]
+
+    return run
+
+
+def assert_later_work_follows_all(driver, product):
+    product(THIRD)
+    assert driver.follows[THIRD] == set(range(len(driver.launches)))
+
+
+@pytest.mark.parametrize("stream", [DEFAULT, SIDE])
+def test_an_exception_at_any_point_leaves_nothing_behind(driver, product, stream):
     def stop():
         raise KeyboardInterrupt
 
-    (x, w), backend = operands, driver.backend
-    in_use, held = backend._pool.in_use, None
+    backend = driver.backend
+    in_use, held = backend._pool.in_use, backend._pool.held
     with ThreadPoolExecutor(1) as other:
         for point in itertools.count():
-            x @ w
-            held = held or backend._pool.held
-            if not with_handler(point, stop, lambda: x @ w):
+            product(stream)
+            if not with_handler(point, stop, lambda: product(stream)):
                 break
             assert not driver.contexts
             assert other.submit(lambda: backend.lock.acquire(False)).result()
             other.submit(backend.lock.release).result()
             assert (backend._pool.in_use, backend._pool.held) == (in_use, held)
+            assert_later_work_follows_all(driver, product)
     assert point > 25
 
 
-@pytest.mark.parametrize("stream", [0, SIDE_STREAM])
-def test_a_handler_at_any_point_may_make_the_same_product(driver, operands, stream):
+@pytest.mark.parametrize("theirs", [DEFAULT, SIDE])
+@pytest.mark.parametrize("ours", [DEFAULT, SIDE])
+def test_a_handler_at_any_point_may_make_the_same_product(driver, operands, product, ours, theirs):
     def handler():
-        if stream:
-            with backend.on_stream(stream):
-                theirs.extend(launched(driver, lambda: ag.matmul(y, w, out=second)))
-        else:
-            theirs.extend(launched(driver, lambda: ag.matmul(y, w, out=second)))
+        inner.extend(launched(driver, lambda: used.update(inner=product(theirs, y))))
 
-    def address(array):
-        return array._tensor.buffer.raw.address.to_bytes(8, "little")
-
-    (x, w), backend = operands, driver.backend
-    y, first, second = ag.random(x.shape, 2, device=x.device), x @ w, x @ w
-    steps = len(launched(driver, lambda: ag.matmul(x, w, out=first)))
+    y, used = ag.random(operands[0].shape, 2, device=operands[0].device), {}
+    steps = len(launched(driver, lambda: product(ours)))
     for point in itertools.count():
-        theirs, driver.launches[:] = [], []
-        if not with_handler(point, handler, lambda: ag.matmul(x, w, out=first)):
+        product(ours)
+        inner, before = [], len(driver.launches)
+        if not with_handler(point, handler, lambda: used.update(outer=product(ours))):
             break
-        everything = list(driver.launches)
-        ours = [it for it in everything if not any(it is other for other in theirs)]
-        assert len(ours) == len(theirs) == steps
-        for launches, read, written in (ours, x, first), (theirs, y, second):
-            assert address(read) in launches[0][1]
-            assert address(written) in launches[-1][1]
-        # The next work must wait for the stream that really has the latest.
-        assert backend._timeline.latest == (1 if everything[-1][0] == 1 else None)
+        outer = [it for it in driver.launches[before:] if not any(it is each for each in inner)]
+        for launches, stream, buffers in (outer, ours, "outer"), (inner, theirs, "inner"):
+            assert [it[0] for it in launches] == [stream] * steps
+            for buffer, (_, parameters) in zip(used[buffers], launches[:: steps - 1], strict=True):
+                assert buffer.raw.address.to_bytes(8, "little") in parameters
+        assert used["inner"][1].raw is not used["outer"][1].raw
         assert not driver.contexts
-        ag.matmul(x, w, out=first)
+        assert_later_work_follows_all(driver, product)
     assert point > 25
 
 
 def test_a_repeated_call_goes_to_the_stream_that_is_current(driver, operands):
     x, w = operands
     x @ w
-    with driver.backend.on_stream(SIDE_STREAM):
-        assert {stream for stream, _ in launched(driver, lambda: x @ w)} == {SIDE_STREAM}
-    assert {stream for stream, _ in launched(driver, lambda: x @ w)} == {1}
+    with driver.backend.on_stream(SIDE):
+        assert {stream for stream, _ in launched(driver, lambda: x @ w)} == {SIDE}
+    assert {stream for stream, _ in launched(driver, lambda: x @ w)} == {DEFAULT}
 
 
 def test_repeated_calls_do_not_run_far_ahead_of_the_card(driver, operands, monkeypatch):

@@ -258,16 +258,18 @@ class Cuda(Gpu):
     def _again(self, program: Program, result_bytes: int) -> Again:
         inner = super()._again(program, result_bytes)
 
-        def shielded(buffers: dict[str, Any]) -> bool:
-            with self.session:
+        def shielded(buffers: dict[str, Any], *stream: Any) -> bool:
+            with self.on_stream(*stream) if stream else self.session:
                 if not self._capture:
                     self._loans.settle()
                 return inner(buffers)
 
         needs = dict(program.temporaries) | ({"out": result_bytes} if result_bytes else {})
         bursts = sum(step.work for step in program.steps) / self._burst
-        state = self._context.handle, self._timeline, self._pool, self._loans
-        return unshielded.again(self, program, needs, bursts, shielded, *state)
+        state = unshielded.State(
+            self, self._context.handle, self._timeline, self._pool, self._loans
+        )
+        return unshielded.again(state, program, needs, bursts, shielded)
 
     def _is_open(self) -> bool:
         return "_timeline" in vars(self)

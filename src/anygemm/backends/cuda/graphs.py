@@ -11,6 +11,8 @@ from .driver import checked, cu
 #: From a size to an address that stays the graph's own, and what holds it during the capture.
 Workspace = Callable[[int], tuple[int, object]]
 
+NOT_CAPTURING = cu.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_NONE
+
 # The driver tells of a graph's end by calling a C function from a thread of its own, maybe while
 # Python is shutting down. So that function only releases a lock, which needs no interpreter.
 _new_lock = ctypes.PYFUNCTYPE(c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
@@ -30,8 +32,7 @@ class Capture(NamedTuple):
         """That which is under way on a stream, if any."""
         status, state, number, graph, *_ = cu.cuStreamGetCaptureInfo(handle)
         checked((status,))
-        idle = state == cu.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_NONE
-        return None if idle else Capture(int(number), graph, workspace)
+        return None if state == NOT_CAPTURING else Capture(int(number), graph, workspace)
 
 
 class Keeper:

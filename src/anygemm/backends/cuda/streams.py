@@ -39,9 +39,10 @@ class Timeline:
     def __init__(self) -> None:
         self.handle = DEFAULT
         self._stream = cu.CUstream(DEFAULT)
-        #: The stream that has the latest work, or None if `_event` stands for that work.
-        self.latest: int | None = DEFAULT
-        self._event = new_event()
+        #: The stream that has the latest work.
+        self.latest = DEFAULT
+        #: Stands for that work once we have left its stream, unless that is the default one.
+        self.event = new_event()
         #: The bursts since the last event of `_bursts`, and since the last wait for all work.
         self._queued = self._unfinished = 0.0
         self._bursts = deque(new_event() for _ in range(3))
@@ -49,24 +50,25 @@ class Timeline:
     def stream(self) -> Any:
         """The stream for the next piece of work, which will follow all that came before."""
         if self.latest != self.handle:
-            self._mark()
-            checked(cu.cuStreamWaitEvent(self._stream, self._event, 0))
+            if self.latest == DEFAULT:
+                checked(cu.cuEventRecord(self.event, cu.CUstream(DEFAULT)))
+            checked(cu.cuStreamWaitEvent(self._stream, self.event, 0))
             self.latest = self.handle
         return self._stream
 
     def switch(self, handle: int) -> None:
         if handle != self.handle:
             # Someone else's stream may be gone by the time that the next one has work.
-            if self.latest != DEFAULT:
-                self._mark()
+            if self.latest == self.handle != DEFAULT:
+                checked(cu.cuEventRecord(self.event, self._stream))
             self.handle, self._stream = handle, cu.CUstream(handle)
 
     def precede(self, handle: int) -> None:
         """Make another stream wait for all work so far."""
         stream = self.stream()
         if handle != self.handle:
-            checked(cu.cuEventRecord(self._event, stream))
-            checked(cu.cuStreamWaitEvent(cu.CUstream(handle), self._event, 0))
+            checked(cu.cuEventRecord(self.event, stream))
+            checked(cu.cuStreamWaitEvent(cu.CUstream(handle), self.event, 0))
 
     @contextmanager
     def aside(self, handle: int) -> Iterator[None]:
@@ -78,9 +80,9 @@ class Timeline:
         finally:
             self.handle, self._stream, self.latest = before
 
-    def admits(self, bursts: float) -> bool:
-        """Whether work can go to the default stream with no event. If so, it has been counted."""
-        if self.handle == self.latest == DEFAULT and self._queued + bursts <= _PACED:
+    def admits(self, stream: int, bursts: float) -> bool:
+        """Whether work can go to a stream with no switch and no wait. If so, it is counted."""
+        if self.handle == DEFAULT and self.latest == stream and self._queued + bursts <= _PACED:
             self._queued += bursts
             self._unfinished += bursts
             return True
@@ -125,8 +127,3 @@ class Timeline:
             for start, end in pairs:
                 cu.cuEventDestroy(start)
                 cu.cuEventDestroy(end)
-
-    def _mark(self) -> None:
-        if self.latest is not None:
-            checked(cu.cuEventRecord(self._event, cu.CUstream(self.latest)))
-            self.latest = None

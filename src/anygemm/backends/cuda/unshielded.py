@@ -1,42 +1,47 @@
-"""Queues a repeated product outside the session, whose shield would cost as much as the launches.
+"""Queues a repeated product outside the session, which would cost as much as a launch does.
 
 A signal's handler may therefore run after any call and at the end of any loop here, and may raise
-or call anygemm. So nothing is ever half changed: buffers are taken from the pool in one step, a
-launch's parameters are never written again, and `finally` undoes the rest. Whatever needs more
-than that, such as new memory, another stream or a wait, is left to the session.
+or call anygemm. So nothing is ever half changed: a buffer leaves the pool in one step, a launch's
+parameters are never written again, and `finally` undoes the rest. Whatever needs more than that,
+such as new memory, a change of stream or a wait, is left to the session.
 """
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
-from ...core.backend import Again
 from ...core.interrupts import pass_on
-from ..gpu.device import Gpu, Program
+from ..gpu.device import Program
 from .driver import checked, cu
+from .graphs import NOT_CAPTURING
 from .launches import bind
 from .memory import Blocks, Loans
 from .streams import DEFAULT, Timeline
 
+#: An `Again` that may also be given the arguments of `Cuda.on_stream`.
+AgainOn = Callable[..., bool]
+
+
+class State(NamedTuple):
+    """An open card's."""
+
+    gpu: Any
+    context: Any
+    timeline: Timeline
+    pool: Blocks
+    loans: Loans
+
 
 def again(
-    gpu: Gpu,
-    program: Program,
-    needs: Mapping[str, int],
-    bursts: float,
-    shielded: Again,
-    context: Any,
-    timeline: Timeline,
-    pool: Blocks,
-    loans: Loans,
-) -> Again:
+    state: State, program: Program, needs: Mapping[str, int], bursts: float, shielded: AgainOn
+) -> AgainOn:
     """`needs` are the bytes to allocate, by name. `shielded` does the same inside the session."""
-    epoch, lock, steps = gpu.epoch, gpu.lock, program.steps
+    gpu, context, timeline, pool, loans = state
+    epoch, lock, steps, event = gpu.epoch, gpu.lock, program.steps, timeline.event
     sizes = [(name, pool.size_for(nbytes)) for name, nbytes in needs.items()]
     push, pop, launch = cu.cuCtxPushCurrent, cu.cuCtxPopCurrent, cu.cuLaunchKernel
-    stream = cu.CUstream(DEFAULT)
 
-    def attempt(buffers: dict[str, Any]) -> bool:
-        if gpu.epoch != epoch or loans.are_due() or not timeline.admits(bursts):
+    def attempt(buffers: dict[str, Any], stream: int) -> bool:
+        if gpu.epoch != epoch or loans.are_due() or not timeline.admits(stream, bursts):
             return False
         for name, size in sizes:
             buffer = buffers[name] = pool.reuse(size)
@@ -44,20 +49,36 @@ def again(
                 return False
         try:
             push(context)
-            for step in steps:
-                address, _held = bind(step, *[buffers[name].raw.address for name in step.names])
-                function, grid, block, shared = step.shape
-                if timeline.latest == DEFAULT:
-                    checked(launch(function, grid, 1, 1, block, 1, 1, shared, stream, address, 0))
-                else:  # A handler has queued work on another stream.
-                    gpu.run_plan(Program((step,), ()), buffers)
+            if stream == DEFAULT:
+                queue(buffers, stream)
+                return True
+            if cu.cuStreamIsCapturing(stream)[1] != NOT_CAPTURING:
+                return False
+            try:
+                queue(buffers, stream)
+            finally:
+                if timeline.latest == stream:
+                    cu.cuEventRecord(event, stream)
+                else:
+                    with gpu.on_stream(stream):
+                        timeline.stream()
+            return True
         finally:
             pop()
-        return True
 
-    def run(buffers: dict[str, Any]) -> bool:
+    def queue(buffers: dict[str, Any], stream: int) -> None:
+        for step in steps:
+            address, _held = bind(step, *[buffers[name].raw.address for name in step.names])
+            function, grid, block, shared = step.shape
+            if timeline.latest == stream:
+                checked(launch(function, grid, 1, 1, block, 1, 1, shared, stream, address, 0))
+            else:  # A handler has queued work on another stream.
+                with gpu.on_stream(stream):
+                    gpu.launch(step, buffers)
+
+    def run(buffers: dict[str, Any], stream: int = DEFAULT, workspace: Any = None) -> bool:
         try:
-            done = lock.acquire(False) and attempt(buffers)
+            done = lock.acquire(False) and attempt(buffers, stream)
         finally:
             try:
                 lock.release()
@@ -67,6 +88,6 @@ def again(
             return True
         for name, _ in sizes:
             buffers.pop(name, None)
-        return shielded(buffers)
+        return shielded(buffers) if stream == DEFAULT else shielded(buffers, stream, workspace)
 
     return run

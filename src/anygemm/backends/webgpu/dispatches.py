@@ -36,7 +36,7 @@ class Dispatcher:
 
     def launch(self, step: Step, buffers: Mapping[str, Buffer]) -> None:
         launch, raws = step.launch, [buffers[name].raw for name in step.names]
-        if launch.work <= self._pace.allowance:
+        if self._pace.is_brief(launch.work, step.may_skip):
             self._dispatch(step, raws, step.parameters, step.grid, launch.work)
             return
         finish = partial(self._queue.submit, 0) if self._queue.may_wait else None

@@ -6,8 +6,8 @@ from collections import deque
 from ...core import interrupts
 
 #: A submission costs the host far more than a dispatch, so small ones wait for company.
-_BATCH_DISPATCHES = 32
-_BATCH_WORK = 1 << 29
+_BATCH_DISPATCHES = 64
+_BATCH_WORK = 1 << 31
 #: The host runs at most this many submissions ahead of the device.
 IN_FLIGHT = 16
 
