@@ -1,6 +1,7 @@
 """Repeated calls: they skip the checks, and yet miss nothing that has changed."""
 
 import gc
+import itertools
 import weakref
 
 import numpy as np
@@ -12,6 +13,7 @@ from anygemm.backends.webgpu.device import WebGpu
 from anygemm.core import memory
 from anygemm.core.modes import MODES
 from anygemm.runtime import arguments, discovery, shortcuts
+from tests.support.handlers import stop, with_handler
 from tests.support.helpers import BF16, F16, F32, F64, assert_close, assert_same, type_for, values
 
 
@@ -246,3 +248,26 @@ def test_no_array_is_kept_alive_and_the_table_is_bounded(native_gpu, monkeypatch
     for alpha in range(20):
         ag.matmul(np.ones(2), np.ones(2), alpha=alpha)
     assert len(shortcuts.known) <= 5
+
+
+@pytest.mark.parametrize("raises", [False, True])
+def test_a_handler_may_multiply_and_raise_at_any_point(native_gpu, raises):
+    def handler():
+        results.append((y @ y, y))
+        if point % 3 == 0:
+            native_gpu.empty_cache()
+        if raises:
+            stop()
+
+    x, y = there(native_gpu, (8, 8), (8, 8))
+    gc.collect()
+    in_use = native_gpu._backend._pool.in_use
+    for point in itertools.count():
+        results = [(x @ x, x), (y @ y, y), (x @ x, x)][:1]
+        if not with_handler(point, handler, lambda: results.append((x @ x, x))):  # noqa: B023
+            break
+        for result, operand in results:
+            assert_close(result, operand, operand)
+    results = result = None
+    assert point > 20
+    assert native_gpu._backend._pool.in_use == in_use

@@ -132,6 +132,7 @@ def test_a_launch_that_the_driver_skips_is_caught(fresh, capsys, monkeypatch):
     only(monkeypatch, ("fast", "tiny"))
     report(capsys, 0, "--device", "webgpu")  # The pool now holds right answers.
     monkeypatch.setattr(fresh, "launch", lambda *_: None)
+    fresh.forget_programs()
     [row] = report(capsys, 1, "--device", "webgpu")["results"]
     assert (row["right"], len(row["wrong"])) == (0, 2)
 

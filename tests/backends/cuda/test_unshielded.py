@@ -1,7 +1,6 @@
 """Repeated calls on CUDA, with a signal's handler run at each point where Python could run one."""
 
 import itertools
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -11,6 +10,7 @@ from anygemm.backends.cuda.streams import DEFAULT
 from anygemm.core import interrupts
 from anygemm.core.problem import Numerics, describe
 from tests.support import driverless
+from tests.support.handlers import stop, with_handler
 
 SIDE, THIRD = 1234, 5678
 
@@ -32,46 +32,6 @@ def launched(driver, work):
     before = len(driver.launches)
     work()
     return driver.launches[before:]
-
-
-def with_handler(point, handler, work):
-    """Whether `work` has so many points: starts of functions, returns from C, and ends of loops."""
-    points, last = itertools.count(), {}
-
-    def maybe(frame):
-        inside = frame
-        while inside and inside.f_code.co_filename != driverless.__file__:
-            inside = inside.f_back
-        if not (inside or interrupts.shield.depth) and next(points) == point:
-            reached.append(True)
-            handler()
-
-    def profile(frame, event, _):
-        if event in ("call", "c_return"):
-            maybe(frame)
-        elif event == "return" and frame.f_code.co_filename == driverless.__file__:
-            maybe(frame.f_back)
-
-    def trace(frame, event, _):
-        if event == "line":
-            looped, last[id(frame)] = frame.f_lasti < last.get(id(frame), 0), frame.f_lasti
-            if looped:
-                maybe(frame)
-        elif event == "call":
-            last[id(frame)] = 0
-        return trace
-
-    reached, hooks = [], (sys.getprofile(), sys.gettrace())
-    try:
-        sys.settrace(trace)
-        sys.setprofile(profile)
-        work()
-    except KeyboardInterrupt:
-        assert reached
-    finally:
-        sys.setprofile(hooks[0])
-        sys.settrace(hooks[1])
-    return bool(reached)
 
 
 def test_a_repeated_call_makes_the_same_launches_without_the_shield(driver, operands, monkeypatch):
@@ -105,9 +65,6 @@ def assert_later_work_follows_all(driver, product):
 
 @pytest.mark.parametrize("stream", [DEFAULT, SIDE])
 def test_an_exception_at_any_point_leaves_nothing_behind(driver, product, stream):
-    def stop():
-        raise KeyboardInterrupt
-
     backend = driver.backend
     in_use, held = backend._pool.in_use, backend._pool.held
     with ThreadPoolExecutor(1) as other:

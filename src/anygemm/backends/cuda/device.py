@@ -1,7 +1,7 @@
 """One NVIDIA card as a back end: opens it, compiles kernels and queues launches."""
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...core import dlpack, memory
-from ...core.backend import ALIGNMENT, Again, Tensor
+from ...core.backend import ALIGNMENT, Tensor
 from ...core.dtypes import ITEMSIZE
 from ...core.errors import DeviceError
 from ...core.layout import Layout
@@ -20,6 +20,7 @@ from ..gpu.families.quantise import TeamQuantise
 from ..gpu.family import Limits
 from ..gpu.launch import Kernel, Launch
 from ..gpu.pool import Buffer
+from ..gpu.unshielded import Queue
 from . import compiler, launches, profiles, source, unshielded
 from .driver import Card, Context, checked, cu
 from .feeder import Feeder
@@ -255,21 +256,18 @@ class Cuda(Gpu):
         address, owner = self._capture.workspace(nbytes)
         return Block(address, nbytes, owner=owner)
 
-    def _again(self, program: Program, result_bytes: int) -> Again:
-        inner = super()._again(program, result_bytes)
-
-        def shielded(buffers: dict[str, Any], *stream: Any) -> bool:
-            with self.on_stream(*stream) if stream else self.session:
-                if not self._capture:
-                    self._loans.settle()
-                return inner(buffers)
-
-        needs = dict(program.temporaries) | ({"out": result_bytes} if result_bytes else {})
+    def _unshielded(self, program: Program, pooled: Collection[str]) -> Queue:
         bursts = sum(step.work for step in program.steps) / self._burst
-        state = unshielded.State(
-            self, self._context.handle, self._timeline, self._pool, self._loans
-        )
-        return unshielded.again(state, program, needs, bursts, shielded)
+        context, timeline = self._context.handle, self._timeline
+        return unshielded.queue(self, context, timeline, self._loans, program, pooled, bursts)
+
+    def _rerun(
+        self, epoch: int, program: Program, result_bytes: int, buffers: dict[str, Any], *stream: Any
+    ) -> bool:
+        with self.on_stream(*stream) if stream else self.session:
+            if not self._capture:
+                self._loans.settle()
+            return super()._rerun(epoch, program, result_bytes, buffers)
 
     def _is_open(self) -> bool:
         return "_timeline" in vars(self)

@@ -4,7 +4,7 @@ import math
 import sys
 import threading
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
@@ -19,7 +19,7 @@ from ...core.layout import Layout, Shape, round_up
 from ...core.problem import Problem
 from ...core.quantised import Encoding
 from ...formulas.rows import Rows
-from . import chooser, copies, corners, fork, groups, planner, tables
+from . import chooser, copies, corners, fork, groups, planner, tables, unshielded
 from .chooser import Profile
 from .families import Space
 from .families.formula import OverRows
@@ -27,6 +27,7 @@ from .family import Config, Limits
 from .launch import Kernel, Launch, Plan
 from .mode import Buffers, Choice, Packing, Target
 from .modes import MODES
+from .pool import Pool
 from .session import Context, Session
 from .tables import Adapter
 from .tuned import Found, Tuned
@@ -89,6 +90,14 @@ class Gpu(Backend):
     @abstractmethod
     def launch(self, step: Any, buffers: Mapping[str, Any]) -> None:
         """Queue what `encode` returned."""
+
+    @abstractmethod
+    def _unshielded(self, program: Program, pooled: Collection[str]) -> unshielded.Queue:
+        """A way to queue it outside the session. `pooled` names the buffers that are new."""
+
+    @property
+    @abstractmethod
+    def _pool(self) -> Pool: ...
 
     def prepare(self, launch: Launch) -> Any:
         interrupts.checkpoint()
@@ -292,7 +301,11 @@ class Gpu(Backend):
 
     def again(self, problem: Problem, result: Layout | None) -> Again:
         with self.session:
-            return self._again(self._product(problem), _footprint(result) if result else 0)
+            program, nbytes = self._product(problem), _footprint(result) if result else 0
+            needs = dict(program.temporaries) | ({"out": nbytes} if result else {})
+            shielded = partial(self._rerun, self.epoch, program, nbytes)
+            queue = self._unshielded(program, needs)
+            return unshielded.again(self, self._pool, needs, queue, shielded)
 
     def cuts_k(self, problem: Problem) -> bool:
         return not (problem.b.format is DIGITS or problem.b.format.encoding)
@@ -350,22 +363,17 @@ class Gpu(Backend):
         self.epoch += 1
         self._product.cache_clear()
 
-    def _again(self, program: Program, result_bytes: int) -> Again:
-        epoch = self.epoch
-
-        def run(buffers: dict[str, Any]) -> bool:
-            with self.session:
-                if self.epoch != epoch:
-                    return False
-                try:
-                    if result_bytes:
-                        buffers["out"] = self.allocate(result_bytes)
-                    self._execute(program, buffers)
-                except OutOfMemoryError:
-                    return False
-            return True
-
-        return run
+    def _rerun(self, epoch: int, program: Program, result_bytes: int, buffers: Buffers) -> bool:
+        with self.session:
+            if self.epoch != epoch:
+                return False
+            try:
+                if result_bytes:
+                    buffers["out"] = self.allocate(result_bytes)
+                self._execute(program, buffers)
+            except OutOfMemoryError:
+                return False
+        return True
 
     def _found(self, problem: Problem) -> Found | None:
         """The tuned entry that serves it, unless its kernel has been given up."""

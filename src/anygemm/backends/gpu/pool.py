@@ -106,8 +106,10 @@ class Pool(ABC):
                 excess -= size
 
     def _collect(self) -> None:
-        while self._returns:
-            # With no call, so that a handler never finds a buffer in both places or in neither.
+        # A handler can run between a loop's own condition and its body, but not within this body.
+        while True:
+            if not self._returns:
+                return
             size, raw = self._returns[0]
             self._idle[size] += [raw]
             del self._returns[0]

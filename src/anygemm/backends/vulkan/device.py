@@ -1,16 +1,14 @@
 """One Vulkan card as a back end: opens it, and holds each kernel to its limits."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 from ...core.errors import DeviceError
 from ..gpu.launch import Kernel
-from ..gpu.pool import Buffer
 from ..wgsl.device import PortableGpu
 from ..wgsl.host_bytes import HostBytes
-from ..wgsl.steps import Step
 from . import library, native, profiles
 from .cards import Card
 from .dispatches import Dispatcher, Pipeline
@@ -69,9 +67,6 @@ class Vulkan(PortableGpu):
         if not kernel.config.fits(self.limits):
             raise DeviceError(f"{kernel.config} is beyond the limits of {self.id} ({self.name})")
         return self._dispatcher.compile(kernel)
-
-    def launch(self, step: Step, buffers: Mapping[str, Buffer]) -> None:
-        self._dispatcher.launch(step, buffers)
 
     def facts(self) -> dict[str, Any]:
         card = self.card._asdict()

@@ -1,14 +1,13 @@
-"""Turns launches into dispatches on one open device: pipelines, bindings and slices."""
+"""The pipelines and bindings of one open device."""
 
 import threading
-from collections.abc import Mapping
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..gpu.launch import Kernel
-from ..gpu.pool import Buffer
+from ..wgsl import dispatching
 from ..wgsl.pacing import Pace
 from ..wgsl.steps import Step
 from . import compiler, native
@@ -22,13 +21,14 @@ class Pipeline(NamedTuple):
     compiled: Any
 
 
-class Dispatcher:
+class Dispatcher(dispatching.Dispatcher):
     def __init__(self, device: Any, queue: Queue, pace: Pace) -> None:
-        self._device, self._queue, self._pace = device, queue, pace
+        super().__init__(queue, pace)
+        self._device = device
         # A session of Slang serves one thread at a time.
         self._compiling = threading.Lock()
         # To bind costs the host several times what a dispatch does.
-        self._bound = lru_cache(2048)(self._bind)
+        self._bound = lru_cache(dispatching.MOST_BOUND)(self._bind)
 
     def compile(self, kernel: Kernel) -> Pipeline:
         source = compiler.source(kernel)
@@ -36,27 +36,13 @@ class Dispatcher:
             program = compiler.build(self._device.slang_session, source)
             return Pipeline(program, self._device.create_compute_pipeline(program))
 
-    def launch(self, step: Step, buffers: Mapping[str, Buffer]) -> None:
-        work, raws = step.launch.work, [buffers[name].raw for name in step.names]
-        if self._pace.is_brief(work, step.may_skip):
-            self._dispatch(step, raws, step.parameters, step.grid, work)
-            return
-        finish = partial(self._queue.submit, 0) if self._queue.may_wait else None
-        for part in step.slices(self._pace, finish):
-            self._dispatch(step, raws, *part)
+    def bind(self, step: Step, parameters: bytes, grid: tuple[int, int], raws: list[Raw]) -> Any:
+        program, compiled = step.pipeline
+        return compiled, *self._bound(program, step.roles, parameters, grid, *raws)
 
     def unbind(self) -> None:
+        super().unbind()
         self._bound.cache_clear()
-
-    def _dispatch(
-        self, step: Step, raws: list[Raw], parameters: bytes, grid: tuple[int, int], work: int
-    ) -> None:
-        program, compiled = step.pipeline
-        root, groups = self._bound(program, step.roles, parameters, grid, *raws)
-        compute = self._queue.compute_pass()
-        compute.bind_pipeline(compiled, root)
-        compute.dispatch_compute(groups)
-        self._queue.dispatched(work, self._pace.allowance)
 
     def _bind(
         self,

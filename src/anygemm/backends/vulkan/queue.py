@@ -28,16 +28,9 @@ class Queue(Batches):
         #: The one that was used first comes first.
         self._stages: deque[Stage] = deque()
         self._encoder: Any = None
-        self._pass: Any = None
         # Each submission raises this counter to its ticket.
         self._fence, self._sent = device.create_fence(), 0
         self._counter = pointer(c_uint64(self._fence.native_handle.value))
-
-    def compute_pass(self) -> Any:
-        """The open pass. Call `dispatched` after each use."""
-        if self._pass is None:
-            self._pass = self._commands().begin_compute_pass()
-        return self._pass
 
     def write(self, buffer: Any, data: HostBytes) -> None:
         self._send()
@@ -132,9 +125,9 @@ class Queue(Batches):
         stage.ticket = self._sent
 
     def _send(self) -> None:
-        if self._encoder is not None:
+        if self._encoder is not None or self._waiting:
             encoder, self._encoder = self._commands(), None
-            self._dispatches = self._work = 0
+            self._work = 0
             ticket = self._sent + 1
             with native.failures:
                 self._device.submit_command_buffers(
@@ -155,11 +148,15 @@ class Queue(Batches):
         return not native.check(self._vk.WaitSemaphores(self._handle, byref(request), patience))
 
     def _commands(self) -> Any:
-        """The encoder, with no pass open."""
-        if self._pass is not None:
-            ended, self._pass = self._pass, None
-            ended.end()
+        """The encoder, with every dispatch recorded."""
         if self._encoder is None:
             with native.failures:
                 self._encoder = self._device.create_command_encoder()
+        if self._waiting:
+            compute = self._encoder.begin_compute_pass()
+            for pipeline, root, groups in self._waiting:
+                compute.bind_pipeline(pipeline, root)
+                compute.dispatch_compute(groups)
+            compute.end()
+            self._waiting = []
         return self._encoder

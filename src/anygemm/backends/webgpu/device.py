@@ -1,6 +1,6 @@
 """One WebGPU adapter as a back end: opens it, compiles kernels and records dispatches."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -14,10 +14,9 @@ from ..gpu.launch import Kernel
 from ..wgsl import profiles, shaders
 from ..wgsl.device import PortableGpu
 from ..wgsl.host_bytes import HostBytes
-from ..wgsl.steps import Step
 from . import native
 from .dispatches import Dispatcher
-from .pool import Buffer, Pool, check_alive
+from .pool import Pool, check_alive
 from .queue import Queue
 
 _OPTIONAL_FEATURES = ("immediates", "timestamp-query")
@@ -99,9 +98,6 @@ class WebGpu(PortableGpu):
     def compile(self, kernel: Kernel) -> Any:
         return self._dispatcher.compile(kernel, checked=self._minimal)
 
-    def launch(self, step: Step, buffers: Mapping[str, Buffer]) -> None:
-        self._dispatcher.launch(step, buffers)
-
     def facts(self) -> dict[str, Any]:
         adapter = self.adapter
         return super().facts() | {
@@ -121,7 +117,7 @@ class WebGpu(PortableGpu):
 
     def _forget_buffers(self) -> None:
         self._queue.submit(0)
-        self._dispatcher.forget_buffers()
+        self._dispatcher.unbind()
 
     def _is_lost(self) -> bool:
         return native.is_lost(self._device)

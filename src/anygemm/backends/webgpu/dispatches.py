@@ -1,27 +1,25 @@
-"""Turns launches into dispatches on one open device: pipelines, bind groups and slices."""
+"""The pipelines and bind groups of one open device."""
 
-from collections.abc import Mapping
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import wgpu
 
 from ..gpu.launch import Kernel
-from ..wgsl import pacing, shaders
+from ..wgsl import dispatching, pacing, shaders
 from ..wgsl.steps import Step
 from . import native
-from .pool import Buffer, check_alive
+from .pool import check_alive
 from .queue import Queue
 
 
-class Dispatcher:
+class Dispatcher(dispatching.Dispatcher):
     def __init__(self, device: Any, queue: Queue, pace: pacing.Pace, immediates: bool) -> None:
+        super().__init__(queue, pace)
         self._device = device
-        self._queue = queue
-        self._pace = pace
         self._immediates = immediates
         self._layouts = lru_cache(None)(self._create_layouts)
-        self._bind_group = lru_cache(2048)(self._create_bind_group)
+        self._bind_group = lru_cache(dispatching.MOST_BOUND)(self._create_bind_group)
 
     def compile(self, kernel: Kernel, checked: bool) -> Any:
         source = shaders.source(kernel, self._immediates)
@@ -34,25 +32,15 @@ class Dispatcher:
             },
         )
 
-    def launch(self, step: Step, buffers: Mapping[str, Buffer]) -> None:
-        launch, raws = step.launch, [buffers[name].raw for name in step.names]
-        if self._pace.is_brief(launch.work, step.may_skip):
-            self._dispatch(step, raws, step.parameters, step.grid, launch.work)
-            return
-        finish = partial(self._queue.submit, 0) if self._queue.may_wait else None
-        for part in step.slices(self._pace, finish):
-            self._dispatch(step, raws, *part)
+    def bind(
+        self, step: Step, parameters: bytes, grid: tuple[int, int], raws: list[Any]
+    ) -> native.Dispatch:
+        uniform, immediates = (None, parameters) if self._immediates else (parameters, None)
+        return step.pipeline, self._bind_group(step.roles, uniform, *raws), immediates, *grid
 
-    def forget_buffers(self) -> None:
+    def unbind(self) -> None:
+        super().unbind()
         self._bind_group.cache_clear()
-
-    def _dispatch(
-        self, step: Step, raws: list[Any], parameters: bytes, grid: tuple[int, int], work: int
-    ) -> None:
-        group = self._bind_group(step.roles, None if self._immediates else parameters, *raws)
-        immediates = parameters if self._immediates else None
-        native.dispatch(self._queue.compute_pass(), step.pipeline, group, immediates, grid)
-        self._queue.dispatched(work, self._pace.allowance)
 
     def _create_layouts(self, roles: tuple[str, ...]) -> tuple[Any, Any]:
         kinds = {

@@ -3,6 +3,7 @@
 import importlib
 import itertools
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -69,19 +70,23 @@ def trusted_module(device: Any, source: str) -> Any | None:
     return _api.GPUShaderModule("", create(device._internal, descriptor, 0), device)
 
 
-def dispatch(
-    compute: Any, pipeline: Any, group: Any, immediates: bytes | None, grid: tuple[int, int]
-) -> None:
-    """Record a dispatch in a pass, in a fraction of the time that wgpu-py's methods take.
+#: A pipeline, a bind group, the immediates if there are any, and the grid.
+Dispatch = tuple[Any, Any, bytes | None, int, int]
 
-    These calls only note their arguments. wgpu checks them, and reports, when the pass ends.
+
+def record(compute: Any, dispatches: Iterable[Dispatch]) -> None:
+    """Record dispatches in a pass, in a fraction of the time that wgpu-py's methods take.
+
+    These calls only note their arguments. wgpu checks them, and reports, when the pass has ended.
     """
-    handle, bare = compute._internal, _api.lib
-    bare.wgpuComputePassEncoderSetPipeline(handle, pipeline._internal)
-    bare.wgpuComputePassEncoderSetBindGroup(handle, 0, group._internal, 0, _ffi.NULL)
-    if immediates:
-        bare.wgpuComputePassEncoderSetImmediates(handle, 0, immediates, len(immediates))
-    bare.wgpuComputePassEncoderDispatchWorkgroups(handle, *grid, 1)
+    handle, bare, null, last = compute._internal, _api.lib, _ffi.NULL, None
+    for pipeline, group, immediates, across, down in dispatches:
+        if pipeline is not last:
+            bare.wgpuComputePassEncoderSetPipeline(handle, (last := pipeline)._internal)
+        bare.wgpuComputePassEncoderSetBindGroup(handle, 0, group._internal, 0, null)
+        if immediates:
+            bare.wgpuComputePassEncoderSetImmediates(handle, 0, immediates, len(immediates))
+        bare.wgpuComputePassEncoderDispatchWorkgroups(handle, across, down, 1)
 
 
 def submit(device: Any, commands: Any) -> int:

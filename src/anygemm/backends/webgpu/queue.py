@@ -26,19 +26,17 @@ class Queue(Batches):
         self._pass: Any = None
         self.staging = Staging(device, self)
 
-    def compute_pass(self) -> Any:
-        """The open pass. Call `dispatched` after each use."""
-        if self._pass is None:
-            self._pass = self.commands().begin_compute_pass()
-        return self._pass
-
     def commands(self) -> Any:
-        """The encoder, with no pass open."""
+        """The encoder, with every dispatch recorded and no pass open."""
+        if self._encoder is None:
+            self._encoder = self._device.create_command_encoder()
+        if self._waiting:
+            self._pass = self._pass or self._encoder.begin_compute_pass()
+            native.record(self._pass, self._waiting)
+            self._waiting = []
         if self._pass is not None:
             ended, self._pass = self._pass, None
             ended.end()
-        if self._encoder is None:
-            self._encoder = self._device.create_command_encoder()
         return self._encoder
 
     def copy(self, source: Any, start: int, target: Any, at: int, size: int) -> int:
@@ -107,11 +105,11 @@ class Queue(Batches):
             self.submit()
 
     def _send(self) -> None:
-        if self._encoder is not None:
+        if self._encoder is not None or self._waiting:
             if self._polls:
                 self._is_idle()  # So that a device which keeps up is never waited for.
             encoder, self._encoder = self.commands(), None
-            self._dispatches = self._work = 0
+            self._work = 0
             self._tickets.append(native.submit(self._device, encoder.finish()))
 
     def _wait(self) -> None:

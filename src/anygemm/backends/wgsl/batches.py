@@ -2,6 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
+from collections.abc import Sequence
+from typing import Any
 
 from ...core import interrupts
 
@@ -14,7 +16,9 @@ IN_FLIGHT = 16
 
 class Batches(ABC):
     def __init__(self) -> None:
-        self._dispatches = self._work = 0
+        #: The dispatches that are yet to be recorded, which must be done before any other command.
+        self._waiting: list[Any] = []
+        self._work = 0
         self._timing = self._computing = False
         #: Whether a launch may wait for the device, which would spoil work that is being timed.
         self.may_wait = True
@@ -23,7 +27,7 @@ class Batches(ABC):
 
     @abstractmethod
     def _send(self) -> None:
-        """Submit what is recorded, if anything, add its ticket, and start the counts again."""
+        """Submit what waits or is recorded, if anything, add its ticket, and reset `_work`."""
 
     @abstractmethod
     def _wait(self) -> None:
@@ -33,15 +37,20 @@ class Batches(ABC):
     def drop_staging(self) -> None:
         """Free the host memory that copies use. The device must be idle."""
 
-    def dispatched(self, work: int, allowance: float) -> None:
-        """`allowance` is the most work that this one had the right to bring."""
-        self._dispatches += 1
+    def add(self, dispatches: Sequence[Any], work: int, allowance: float) -> bool:
+        """Whether the batch is now full. It needs no shield, since it changes all before any call.
+
+        `allowance` is the most work that these had the right to bring.
+        """
+        self._waiting += dispatches
         self._computing = True
         self._work += work
-        full = self._dispatches >= _BATCH_DISPATCHES or self._work >= min(_BATCH_WORK, allowance)
-        if full and not self._timing:
-            # Ctrl-C cannot call back what is queued, so of long submissions there are only a few.
-            self.submit(IN_FLIGHT if 8 * self._work < allowance else 3)
+        long = self._work >= _BATCH_WORK or self._work >= allowance
+        return (long or len(self._waiting) >= _BATCH_DISPATCHES) and not self._timing
+
+    def send_batch(self, allowance: float) -> None:
+        # Ctrl-C cannot call back what is queued, so of long submissions there are only a few.
+        self.submit(IN_FLIGHT if 8 * self._work < allowance else 3)
 
     def submit(self, ahead: int = IN_FLIGHT) -> None:
         """Send what is recorded, then wait until at most `ahead` submissions are unfinished."""

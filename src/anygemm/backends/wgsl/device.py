@@ -4,7 +4,7 @@ import gc
 import sys
 import warnings
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,14 +15,16 @@ from ...core.errors import DeviceError, OutOfMemoryError, too_large
 from ...core.layout import Layout, Shape
 from ..gpu.chooser import Profile
 from ..gpu.copies import plan_random
-from ..gpu.device import Gpu
+from ..gpu.device import Gpu, Program
 from ..gpu.families import Space
 from ..gpu.families.plain import Integer
 from ..gpu.family import Config, Limits
 from ..gpu.launch import Kernel, Launch, Plan
-from ..gpu.pool import Buffer, Pool
+from ..gpu.pool import Buffer
+from ..gpu.unshielded import Queue
 from . import pages, probe
 from .batches import Batches
+from .dispatching import Dispatcher
 from .host_bytes import HostBytes
 from .pacing import Pace
 from .pages import Pages
@@ -45,7 +47,7 @@ class _Errors:
 
 class PortableGpu(Gpu):
     """A subclass opens its device as the cached property `_device`, and supplies a pool, a queue,
-    copies over the bus to and from one of the pool's buffers, and launches."""
+    a dispatcher, and copies over the bus to and from one of the pool's buffers."""
 
     #: The most that the device could hold, which serves to refuse the absurd at once.
     _capacity: int
@@ -63,11 +65,11 @@ class PortableGpu(Gpu):
 
     @property
     @abstractmethod
-    def _pool(self) -> Pool: ...
+    def _queue(self) -> Batches: ...
 
     @property
     @abstractmethod
-    def _queue(self) -> Batches: ...
+    def _dispatcher(self) -> Dispatcher: ...
 
     @abstractmethod
     def _is_lost(self) -> bool: ...
@@ -119,6 +121,9 @@ class PortableGpu(Gpu):
     def encode(self, launch: Launch, pipeline: Any) -> Step:
         return Step.of(launch, pipeline)
 
+    def launch(self, step: Step, buffers: Mapping[str, Buffer]) -> None:
+        self._dispatcher.launch(step, buffers)
+
     def reach(self, tensor: Tensor) -> Tensor | None:
         return pages.reach(tensor)
 
@@ -166,6 +171,9 @@ class PortableGpu(Gpu):
                 RuntimeWarning,
                 stacklevel=2,
             )
+
+    def _unshielded(self, program: Program, pooled: Collection[str]) -> Queue:
+        return self._dispatcher.unshielded(program.steps, self.session)
 
     def _pages(self, nbytes: int, size: int) -> Pages:
         if nbytes > self.room():
