@@ -20,29 +20,51 @@ struct Task {
 {% endfor %}
 }
 
+fn quotient(x: u32, divisor: u32) -> u32 {
+{% if few_tasks is defined and few_tasks %}
+    // This is exact below 2^20, in a quarter of the code.
+    return u32((f32(x) + 0.5) / f32(divisor));
+{% else %}
+    return x / divisor;
+{% endif %}
+}
+
 fn locate(index: u32) -> Task {
 {% for name, size, tile in ("down", "p.m", "TILE_M"), ("across", "p.n", "TILE_N") %}
   {% set block = operands.out.format.block[loop.index0] %}
     let {{ name }} = ({{ size if block == 1 else "(%s + %du) / %du * %du" % (size, block - 1, block, block) }} + {{ tile }} - 1u) / {{ tile }};
 {% endfor %}
-    let layer = index / (down * across);
-    let tile = index - layer * down * across;
-    let entry = layer / p.splits;
-    let split = layer - entry * p.splits;
-    let outer = entry / p.inner;
+    // A workgroup can load nothing until this is done, so divisions are left out where they can be.
+    var tile = index;
+    var entry = 0u;
+    var split = 0u;
+    var outer = 0u;
+    if index >= down * across {
+        let layer = quotient(index, down * across);
+        tile -= layer * down * across;
+        entry = quotient(layer, p.splits);
+        split = layer - entry * p.splits;
+        outer = quotient(entry, p.inner);
+    }
     let inner = entry - outer * p.inner;
 
     var task: Task;
+    task.row = 0u;
+    task.col = tile * TILE_N;
+    if down > 1u {
 {% if config.tiles_per_group == 1 %}
-    // Tiles run down bands of eight, so that those in flight share their operands in the cache.
-    let top = tile / (8u * across) * 8u;
-    let height = min(down - top, 8u);
-    task.row = (top + (tile - top * across) % height) * TILE_M;
-    task.col = (tile - top * across) / height * TILE_N;
+        // Tiles run down bands of eight, so that those in flight share their operands in the cache.
+        let top = quotient(tile, 8u * across) * 8u;
+        let height = min(down - top, 8u);
+        let column = quotient(tile - top * across, height);
+        task.row = (top + tile - top * across - column * height) * TILE_M;
+        task.col = column * TILE_N;
 {% else %}
-    task.row = tile / across * TILE_M;
-    task.col = tile % across * TILE_N;
+        let row = quotient(tile, across);
+        task.row = row * TILE_M;
+        task.col = (tile - row * across) * TILE_N;
 {% endif %}
+    }
     task.entry = entry;
     task.k = split * p.part;
     task.k_end = min(task.k + p.part, p.k);
