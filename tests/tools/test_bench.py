@@ -4,6 +4,7 @@ import json
 import math
 import sys
 import time
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -240,9 +241,21 @@ def test_quantised_weights(capsys, monkeypatch, mode, own):
     rows = json.loads(out)["rows"]
     assert (status, formats) == (0, {None, "q4_k", "mxfp4"})
     assert [row["format"] for row in rows] == ["q4_k"] * 5 + ["mxfp4"] * 5
+    assert [row["m"] for row in rows[:5]] == [1, 16, 64, 512, 4096]
     assert all(list(row["own"]) == ["expanded", *own] for row in rows)
     status, out, _ = run(capsys, *words, "--shape", "2x256x8")
     assert (status, "expanded" in out, "mxfp4, 2x256x8" in out) == (0, True, True)
+
+
+def test_the_cache_is_emptied_on_the_threads_that_multiply(monkeypatch):
+    monkeypatch.setattr(Subject, "_memory_speed", lambda _: 1e12)
+    subject, used = Subject(discovery.HOST, "fast", runner.THOROUGH), []
+    subject._sweeps = {name: partial(used.append, name) for name in subject._sweeps}
+    for dtype, wanted in ("float32", "fast"), ("bfloat16", "exact"):
+        operands = subject.operands(case := Case("row", 1, 256, 64, dtype=dtype))
+        assert subject.time(case, operands, Sample(case, operands, ag.Array.numpy))["correct"]
+        assert set(used) == {wanted}
+        used.clear()
 
 
 def test_classic_kernels_with_a_cold_cache(monkeypatch):

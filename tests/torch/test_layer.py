@@ -242,6 +242,17 @@ def test_it_runs_on_the_callers_stream(cuda):
         assert digest(layer(x.copy_(source))) == wanted
 
 
+@KINDS
+def test_it_can_be_captured_in_a_graph(cuda, kind):
+    layer, x = make(kind, "cuda")[0].requires_grad_(False), seeded((3, K), 1, "cuda")
+    layer(x)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        y = layer(x)
+    x.copy_(seeded((3, K), 9, "cuda"))
+    graph.replay()
+    assert digest(y) == answer(layer)
+
+
 def test_a_bias_of_any_kind():
     packed = make("q4_0 exact")[0].packed
     parameter = torch.nn.Parameter(torch.ones(N))

@@ -10,7 +10,6 @@ from ...backends.gpu.device import Gpu
 from ...backends.gpu.family import Config
 from ...core import dtypes
 from ...core.backend import Backend
-from ...core.layout import round_up
 from ...core.modes import MODES
 from ...core.quantised import ENCODINGS
 from ...runtime import arguments, discovery
@@ -159,11 +158,16 @@ def _suite(subject: Subject, peer: Peer, layout: str | None, dtype: str) -> list
 
 
 def _weight_suite(subject: Subject, dtype: str) -> list[Case]:
-    cases = suite.quantised()
-    fits = partial(subject.fits, seconds=_PASS_SECONDS / len(cases))
-    fitted = (case._replace(dtype=dtype).shrink(fits) for case in cases)
-    depth = max(encoding.depth for encoding in ENCODINGS.values())
-    return [case._replace(k=round_up(case.k, depth)) for case in fitted]
+    """The rows stay as they are, and the weight shrinks, to whole blocks of every format."""
+    cases, depth = suite.quantised(dtype), max(it.depth for it in ENCODINGS.values())
+    seconds = _PASS_SECONDS / len(cases)
+
+    def fitted(case: Case) -> Case:
+        while not subject.fits(case, seconds) and case.n > 32:
+            case = case._replace(k=max(case.k // 2, depth), n=case.n // 2, scaled=True)
+        return case
+
+    return list(map(fitted, cases))
 
 
 def _row(

@@ -12,6 +12,7 @@ import numpy as np
 
 from ... import api
 from ...array import Array, Packed
+from ...backends.cpu import narrow
 from ...backends.gpu.device import Gpu
 from ...backends.gpu.families.direct import Direct
 from ...backends.gpu.families.tiled import Tiled
@@ -24,6 +25,7 @@ from ...core.layout import Layout, Shape
 from ...core.modes import MODES
 from ...core.problem import Numerics, describe
 from ...device import Device
+from ...runtime.discovery import HOST
 from ...spec import reference
 from . import quantised
 from .check import Sample
@@ -37,6 +39,7 @@ CLASSIC: dict[str, Config] = {
     "64x64 4x4": Tiled(64, 64, 8, 4, 4),
     "direct 8x4": Direct(1),
 }
+_SWEEPS = ("fast", "exact")
 
 
 class Subject:
@@ -49,7 +52,8 @@ class Subject:
         self._bytes_per_second = self._memory_speed()
         #: A device that reads slower than this is not waiting for its memory.
         self.cold = self._bytes_per_second > 4e9
-        self.evict = self._sweep() if self.cold else None
+        self._sweeps = self._make_sweeps() if self.cold else {}
+        self.evict = self._sweeps.get("exact")
 
     def fits(self, case: Case, seconds: float) -> bool:
         """Whether the device holds a product, and is likely to finish it in that time."""
@@ -109,14 +113,25 @@ class Subject:
         if config and isinstance(self.backend, Gpu):
             forced = self.backend.force(Choice(config))
         with forced:
-            measure = partial(self.backend.measure, work, before=self.evict)
+            measure = partial(self.backend.measure, work, before=self._evict_for(a, b, out, mode))
             seconds = median_seconds(measure, self.backend.accelerated, self.effort)
             in_loop = loop_seconds(work, self.backend.synchronize, seconds, self.effort)
         correct = sample.matches(sample.outputs(out).numpy(), mode)
         return Timing(seconds=seconds, loop_seconds=in_loop, correct=correct)
 
-    def _sweep(self) -> Work:
-        """A read of a scratch matrix, which pushes all else out of the cache and dirties none."""
+    def _evict_for(self, a: Array, b: Array | Packed, out: Array, mode: str) -> Work | None:
+        """On the product's own threads, as BLAS's spin after a call and would hold the cores."""
+        if mode == "fast" and self.backend is HOST:
+            left, right, result = (x._tensor.layout for x in (a, b, out))
+            if not narrow.is_compiled(describe(left, right, result, None, None, Numerics(), False)):
+                return self._sweeps.get("fast")
+        return self._sweeps.get("exact")
+
+    def _make_sweeps(self) -> dict[str, Work]:
+        """Reads of a scratch matrix, which push all else out of the cache and dirty none.
+
+        On the CPU, "fast" runs on BLAS's threads and "exact" on ours.
+        """
         backend, (rows, cols) = self.backend, SCRATCH
         rows = min(rows, backend.largest_array // (4 * cols))
         a, x = backend.random((rows, cols), 5), backend.random((cols,), 6)
@@ -124,12 +139,11 @@ class Subject:
         problem = describe(a.layout, x.layout, out.layout, None, None, Numerics(), False)
         buffers = {"a": a.buffer, "b": x.buffer, "out": out.buffer}
         if not isinstance(backend, Gpu):
-            # On the product's threads, as BLAS's spin after a call and would hold the cores.
-            numerics = Numerics("fast" if self.mode == "fast" else "exact", gemv=True)
-            return partial(backend.run, problem._replace(numerics=numerics), buffers)
+            problems = {it: problem._replace(numerics=Numerics(it, gemv=True)) for it in _SWEEPS}
+            return {mode: partial(backend.run, it, buffers) for mode, it in problems.items()}
         # Planned now, so that forcing a kernel on the product does not force it on this.
         once = partial(backend.run_plan, backend.build(backend.plan(problem)), buffers)
-        return lambda: [once() for _ in range(GPU_SWEEPS)]
+        return dict.fromkeys(_SWEEPS, lambda: [once() for _ in range(GPU_SWEEPS)])
 
     def _arithmetic_speed(self) -> float:
         for side in (64, 256, 1024):

@@ -109,10 +109,12 @@ def standard() -> dict[str, Case]:
     return {row["name"]: Case(**row) for row in json.loads(text)["shapes"]}
 
 
-def quantised() -> list[Case]:
+def quantised(dtype: str) -> list[Case]:
     """From one decoded token to a long prompt, times a weight of Llama 3 8B's size."""
     rows = (1, 16, 64, 512, 4096)
-    return [Case(f"{m} row" + "s" * (m > 1), m, 4096, 14336, layout="NT") for m in rows]
+    return [
+        Case(f"{m} row" + "s" * (m > 1), m, 4096, 14336, layout="NT", dtype=dtype) for m in rows
+    ]
 
 
 def reproducible(on_gpu: bool) -> list[Case]:
