@@ -1,7 +1,21 @@
 import pytest
 
 from anygemm.backends.cpu import blocking, compiled, fixed_blocking, targets, tensor_blocking
+from anygemm.runtime import shortcuts
 from tests.support.cpu import TARGETS
+
+
+@pytest.fixture(autouse=True)
+def _no_prepared_calls():
+    """A repeated call keeps its kernel and its plan, which these tests swap for others."""
+    forget_calls()
+    yield
+    forget_calls()
+
+
+def forget_calls():
+    shortcuts.known.clear()
+    compiled._prepared.cache_clear()
 
 
 @pytest.fixture(params=TARGETS)
@@ -31,7 +45,6 @@ def small_blocks(monkeypatch):
 
 
 def forget_schedules():
-    compiled._prepared.cache_clear()
     blocking.schedule.cache_clear()
     fixed_blocking.schedule.cache_clear()
     tensor_blocking.schedule.cache_clear()

@@ -170,14 +170,15 @@ def _matmul_layout(
 
 def _gemv_layout(k: int, n: int, a: Access, b: Access, tile: Tile, threads: int) -> Loops:
     _, block_n = blocks(1, 1, n, 1, BLOCK_N, 1, 4 * tile.gemv_rows, threads)
+    in_place = b.direct or b.narrow
     if b.row_major:
         # The matrix is column-major: long runs down a few of its columns at a time.
         block_k, strip, pitch = 32, block_n, 128
     else:
-        block_k = GEMV_K if b.direct else 4 * BLOCK_K
+        block_k = GEMV_K if in_place else 4 * BLOCK_K
         strip = 16 * tile.gemv_rows if k <= BLOCK_K else tile.gemv_rows
         pitch = 4 * block_k + LINE
-    b_pitch, row = 0 if b.direct else pitch, 4 * block_n
+    b_pitch, row = 0 if in_place else pitch, 4 * block_n
     return Loops(
         True,
         *(1, block_n, block_k, 1, ceil_div(n, block_n), strip, block_k),

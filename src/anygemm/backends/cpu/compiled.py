@@ -12,15 +12,15 @@ from ...core.formats import DIGITS
 from ...core.layout import Layout, round_up
 from ...core.problem import Numerics, Problem, matrix_of
 from . import blocking, compiler, fixed, floats, launch, narrow, panels, targets, tensor
-from .mode import Mode
+from .mode import Mode, Prepared, at_each_call
 from .targets import Target
 from .threads import available
 
-Prepare = Callable[[Problem, Target, int], launch.Prepared]
+Prepare = Callable[[Problem, Target, int], Prepared]
 
 
 @lru_cache(maxsize=1024)
-def _prepared(prepare: Prepare, problem: Problem, cores: int) -> launch.Prepared:
+def _prepared(prepare: Prepare, problem: Problem, cores: int) -> Prepared:
     return prepare(problem, targets.host(), cores)
 
 
@@ -30,7 +30,7 @@ def _mode(
     pack: Callable[[Tensor], Tensor],
 ) -> Mode:
     return Mode(
-        lambda problem, buffers: _prepared(prepare, problem, available())(buffers),
+        lambda problem: _prepared(prepare, problem, available()),
         lambda problem: describe(problem, targets.host(), available()),
         pack,
     )
@@ -72,7 +72,7 @@ COMPILED = {
     "fast": _mode(floats.prepare, floats.describe, narrow.pack),
     "exact": _mode(floats.prepare, floats.describe, narrow.pack),
     "fixed": Mode(
-        lambda p, buffers: fixed.multiply(**_arguments(p, buffers)),
+        at_each_call(lambda p, buffers: fixed.multiply(**_arguments(p, buffers))),
         lambda p: fixed.describe(p.m, p.k, p.n, p.b.format is DIGITS),
         _pack_digits,
     ),

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...core import dlpack, dtypes, host, interrupts
-from ...core.backend import Backend, Tensor
+from ...core.backend import Again, Backend, Tensor
 from ...core.errors import DeviceError, too_large
 from ...core.formats import STRIDED
 from ...core.layout import Layout, Shape
@@ -122,7 +122,23 @@ class Cpu(Backend):
         return super().unpack(weight)
 
     def run(self, problem: Problem, buffers: Mapping[str, Any]) -> None:
-        _mode_for(problem).run(problem, buffers)
+        _mode_for(problem).prepare(problem)(buffers)
+
+    def again(self, problem: Problem, result: Layout | None) -> Again:
+        prepared = _mode_for(problem).prepare(problem)
+        size, dtype = result.size if result else 0, dtypes.NUMPY[problem.out.dtype]
+
+        def run(buffers: dict[str, Any]) -> bool:
+            if result:
+                try:
+                    buffers["out"] = np.empty(size, dtype)
+                except MemoryError as error:
+                    interrupts.pass_on(error)
+                    return False
+            prepared(buffers)
+            return True
+
+        return run
 
     def explain(self, problem: Problem) -> str:
         return _mode_for(problem).explain(problem)

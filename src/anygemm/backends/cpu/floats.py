@@ -7,10 +7,11 @@ with fused multiply-adds, and takes whichever order suits the layout, so it is n
 from ...core.problem import Matrix, Problem
 from . import blocking, compiler, launch, panels
 from .blocking import Access, Loops, Schedule
+from .mode import Prepared
 from .targets import Target, Tile
 
 
-def prepare(problem: Problem, target: Target, cores: int) -> launch.Prepared:
+def prepare(problem: Problem, target: Target, cores: int) -> Prepared:
     """No operand is float64. Scratch memory is WORKSPACE bytes for each thread."""
     turned, plan = _schedule(problem, target.tile, cores)
     kernel = compiler.kernel(target, problem.numerics.mode)

@@ -1,7 +1,7 @@
 """Describes a product to a compiled kernel, and shares its blocks among the cores."""
 
 import struct
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,11 +14,9 @@ from . import compiler, panels
 from .blocking import WORKSPACE, Schedule
 from .compiler import Kernel
 from .job import CODES, CURVES, Job
+from .mode import Prepared
 from .targets import Target
 from .threads import share
-
-#: Computes one Problem, from its buffers by role.
-Prepared = Callable[[Mapping[str, Any]], None]
 
 # Bounds on a result's bits, read as an int32.
 _CLAMPS = {None: (-(2**31), 2**31 - 1), "relu": (0, 2**31 - 1), "relu6": (0, 0x40C00000)}
@@ -58,7 +56,7 @@ class Launch:
         fields += operands[1].panels if operands[1] else (0, 0, 0, 0)
         fields += struct.unpack("2I", struct.pack("2f", numerics.alpha, numerics.beta))
         fields += _CLAMPS.get(activation, _CLAMPS[None])
-        fields += ((None, *CURVES).index(activation) if activation in CURVES else 0,)
+        fields.append(CURVES.index(activation) + 1 if activation in CURVES else 0)
         fields += (m, steps.stop, n, len(batch))
         axes: list[int] = []
         for axis in reversed(range(len(batch))):
@@ -68,11 +66,18 @@ class Launch:
         self._kernel, self._plan, self._stop = kernel, plan, steps.stop
         # An empty K still takes one call, for the epilogue.
         self._starts = steps[:: plan.call_steps] or range(1)
+        self._is_one_call = plan.call_blocks >= plan.blocks and len(self._starts) == 1
 
     def __call__(self, buffers: Sequence[NDArray[Any] | None]) -> None:
         kernel, plan, places = self._kernel, self._plan, zip(buffers, self._offsets, strict=True)
         job = _ADDRESSES.pack(*[0 if x is None else x.ctypes.data + at for x, at in places])
         job += self._job
+        if self._is_one_call:
+            workspace = _take_workspace()
+            try:
+                return kernel(job, workspace[1], 0, plan.blocks, self._starts[0], self._stop)
+            finally:
+                _idle.append(workspace)
 
         # The kernel sees only addresses, so a thread holds the arrays for as long as it may run.
         def work(piece: int, _alive: object = buffers) -> Iterator[None]:
@@ -99,7 +104,7 @@ def prepare(
     alone = p.m == 1 and p.numerics.mode == "fast"
     operands = [x and operand(x, p.k, target, alone) for x in (p.a, p.b, p.c, p.bias, p.out)]
     launch = Launch(kernel, plan, operands, (*p.batch, p.m, p.n), range(p.k), p.numerics)
-    return lambda buffers: launch([role and buffers[role] for role in roles])
+    return lambda buffers: launch([buffers[role] if role else None for role in roles])
 
 
 def operand(x: Matrix, k: int, target: Target, alone: bool = False) -> Operand:

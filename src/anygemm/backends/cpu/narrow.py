@@ -16,7 +16,7 @@ from ...core.errors import DeviceError
 from ...core.layout import Layout
 from ...core.problem import Problem, matrix_of
 from . import fast, panels, plain
-from .mode import Mode
+from .mode import Mode, at_each_call
 
 #: A program whose 16-bit products all have fewer terms is better off not loading LLVM.
 SMALL = 1 << 12
@@ -60,16 +60,16 @@ def by_pieces(mode: Mode, expand: Expand) -> Mode:
             b = expand(buffers["b"], piece.layout("b"))
             flat, layout = host.flatten(b)
             strided = matrix_of(layout)._replace(batch=piece.b.batch)
-            mode.run(piece._replace(b=strided), {**buffers, "b": flat})
+            mode.prepare(piece._replace(b=strided))({**buffers, "b": flat})
 
     def explain(problem: Problem) -> str:
         piece = problem.columns(0, min(step(problem), problem.n)).expanded()
         return f"b expanded {piece.n} columns at a time, each for {mode.explain(piece)}"
 
-    return Mode(run, explain)
+    return Mode(at_each_call(run), explain)
 
 
-BLAS = Mode(fast.multiply, fast.describe, pack)
+BLAS = Mode(at_each_call(fast.multiply), fast.describe, pack)
 
 
 @lru_cache(maxsize=1024)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...core import host, interrupts
 from ...core.problem import Problem
-from .mode import Mode
+from .mode import Mode, at_each_call
 
 #: A block has at most so many rows and columns, and so many elements of each operand unless one
 #: line has more. That bounds the reference's float64 temporaries.
@@ -40,5 +40,6 @@ def _multiply(problem: Problem, buffers: Mapping[str, Any]) -> None:
 
 
 MODE = Mode(
-    _multiply, lambda _: "the NumPy reference, which is slow, because llvmlite is not installed"
+    at_each_call(_multiply),
+    lambda _: "the NumPy reference, which is slow, because llvmlite is not installed",
 )

@@ -9,11 +9,12 @@ from ...core.layout import ceil_div
 from ...core.problem import Problem
 from . import blocking, compiler, launch, panels, tensor_blocking
 from .blocking import LINE, Access, Schedule
+from .mode import Prepared
 from .targets import Target
 from .tensor_blocking import TensorLoops
 
 
-def prepare(problem: Problem, target: Target, cores: int) -> launch.Prepared:
+def prepare(problem: Problem, target: Target, cores: int) -> Prepared:
     """a and b are both float16 or both bfloat16."""
     turned, plan = _schedule(problem, target, cores)
     return launch.prepare(problem, turned, target, compiler.kernel(target, "tensor"), plan)

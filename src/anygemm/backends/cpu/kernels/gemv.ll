@@ -3,14 +3,15 @@
 
    The product comes transposed, to share matmul's blocks and epilogue: a is the vector, as one row,
    and each column of b is a row of the matrix. Both are packed with k contiguous. An operand whose
-   pitch in the Job is 0 is read where it lies, and must be float32 with k contiguous. The lanes rest
-   in %sums, 32 floats for each output. #}
-{% from "syntax.ll" import address, each, piece, read_job, shuffle, when %}
+   pitch in the Job is 0 is read where it lies, and must have k contiguous, and a must be float32.
+   The lanes rest in %sums, 32 floats for each output. #}
+{% from "syntax.ll" import address, choose, each, piece, read_job, shuffle, when %}
 {% from "arithmetic.ll" import accumulate, running_sums %}
+{% from "load.ll" import read, widen %}
 {% set vectors = 32 // width %}
 
-{% for rows in [1, gemv_rows] | unique %}
-{% call(careful) running_sums("lanes%d" % rows, rows, vectors) %}
+{% for dtype, item in dtypes.items() %}{% for rows in [1, gemv_rows] | unique %}
+{% call(careful) running_sums("lanes%d.%s" % (rows, dtype), rows, vectors) %}
   {% call each("k", 0, "%depth", 32) %}
     {% for v in range(vectors) %}
     {{ address("x%d.at" % v, "%a", "%k", 4, v, 4 * width) }}
@@ -18,14 +19,15 @@
       {% for r in range(rows) %}
         {% set w = "w%d.%d" % (r, v) %}
     {{ address(w ~ ".row", "%b", r, "%b_pitch") }}
-    {{ address(w ~ ".at", "%" ~ w ~ ".row", "%k", 4, v, 4 * width) }}
-    %{{ w }} = load {{ floats }}, ptr %{{ w }}.at, align 1
+    {{ address(w ~ ".at", "%" ~ w ~ ".row", "%k", item, v, item * width) }}
+    {{ read(w ~ ".stored", dtype, width, "%" ~ w ~ ".at") }}
+    {{ widen(w, dtype, width, "%" ~ w ~ ".stored") }}
     {{ accumulate("step", r, v, "%" ~ w, "%%x%d" % v, careful) }}
       {% endfor %}
     {% endfor %}
   {% endcall %}
 {% endcall %}
-{% endfor %}
+{% endfor %}{% endfor %}
 
 define internal void @gemv(ptr %job, ptr %scratch, ptr %a, ptr %b, i64 %cols,
                            i64 %start, i64 %stop, ptr %sums) noinline #0 {
@@ -66,14 +68,20 @@ define internal void @gemv(ptr %job, ptr %scratch, ptr %a, ptr %b, i64 %cols,
       %matrix = select i1 %pack_b, ptr %b_pack, ptr %b_strip
       %pitch = select i1 %pack_b, i64 %pack_pitch, i64 %b_col
 
+      %source = select i1 %pack_b, i64 {{ codes.float32 }}, i64 %b_dtype
+      %wide = icmp eq i64 %source, {{ codes.float32 }}
+      %float16 = icmp eq i64 %source, {{ codes.float16 }}
+
       %odd = urem i64 %span, {{ gemv_rows }}
       %grouped = sub i64 %span, %odd
       {% for i, rows, from, to in [("group", gemv_rows, 0, "%grouped"), ("single", 1, "%grouped", "%span")] %}
         {% call each(i, from, to, rows) %}
         {{ address(i ~ ".rows", "%matrix", "%" ~ i, "%pitch") }}
         {{ address(i ~ ".lanes", "%sums", "%first", 128, "%" ~ i, 128) }}
-        call void @lanes{{ rows }}(ptr %vector, i64 0, ptr %{{ i }}.rows, i64 %pitch, i64 %padded,
-                                   ptr %{{ i }}.lanes, i64 128, i1 %fresh)
+        {{ choose(i ~ ".function", "ptr", "@lanes%d.bfloat16" % rows, ("%wide", "@lanes%d.float32" % rows),
+                  ("%float16", "@lanes%d.float16" % rows)) }}
+        call void %{{ i }}.function(ptr %vector, i64 0, ptr %{{ i }}.rows, i64 %pitch, i64 %padded,
+                                    ptr %{{ i }}.lanes, i64 128, i1 %fresh)
         {% endcall %}
       {% endfor %}
     {% endcall %}
