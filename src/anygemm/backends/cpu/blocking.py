@@ -97,7 +97,9 @@ def schedule(
     batch: int, m: int, k: int, n: int, a: Access, b: Access, lanes: bool, tile: Tile, cores: int
 ) -> Schedule[Loops]:
     """How to run `batch` products of m x k by k x n. With `lanes`, m is 1."""
-    threads = max(1, min(cores, batch * work(m, k, n, tile) // THREAD_WORK))
+    # A quantised weight that is decoded in registers has few bytes to fetch.
+    fetch = 2 if b.panels > 1 and b.narrow else 8
+    threads = max(1, min(cores, batch * work(m, k, n, tile, fetch) // THREAD_WORK))
     if lanes:
         layout = _gemv_layout(k, n, a, b, tile, threads)
     else:
@@ -125,9 +127,9 @@ def deal(layout: AnyLayout, batch: int, steps: int, each: int, threads: int) -> 
     return Schedule(layout, count, min(threads, count), min(share, CALL_WORK // each), steps or 1)
 
 
-def work(m: int, k: int, n: int, tile: Tile) -> int:
+def work(m: int, k: int, n: int, tile: Tile, fetch: int = 8) -> int:
     """Arithmetic, and a rough price for fetching b, for the epilogue and for finding the block."""
-    return (m + 8) * (k + 16) * round_up(n, tile.cols) + 1024
+    return (m + fetch) * (k + 16) * round_up(n, tile.cols) + 1024
 
 
 def _matmul_layout(
