@@ -26,7 +26,7 @@ GEMV_K = 8192  # the vector's share of a slab stays in L1 or close to it
 _L1 = 4096  # floats that may be counted on to stay there
 _STREAMS = 8  # rows that the hardware prefetches well at the same time
 LINE = 64
-GROUP = 48 * 256  # the bytes of a slab as groups (kernels/weights/group.ll), or of one and a block
+GROUP = 48 * BLOCK_K  # the bytes of a slab as groups (kernels/weights/group.ll)
 
 
 class Access(NamedTuple):
