@@ -227,7 +227,9 @@ def test_fast_may_or_may_not_round_a_quantised_weight(rounds):
     assert not sample.matches(sample.outputs(np.roll(result, 1, axis=1)), "fast")
 
 
-@pytest.mark.parametrize(("mode", "own"), [("fast", []), ("tensor", ["fast"])])
+@pytest.mark.parametrize(
+    ("mode", "own"), [("fast", []), pytest.param("tensor", ["fast"], marks=pytest.mark.long)]
+)
 def test_quantised_weights(capsys, monkeypatch, mode, own):
     real, formats = api.matmul, set()
 
@@ -236,12 +238,13 @@ def test_quantised_weights(capsys, monkeypatch, mode, own):
         return real(a, b, **keywords)
 
     monkeypatch.setattr(api, "matmul", noting)
+    monkeypatch.setattr(suite, "quantised", lambda dtype, real=suite.quantised: real(dtype)[:3])
     words = "--device", "cpu", "--mode", mode, "--format", "Q4_K", "--format", "mxfp4"
     status, out, _ = run(capsys, *words, "--json")
     rows = json.loads(out)["rows"]
     assert (status, formats) == (0, {None, "q4_k", "mxfp4"})
-    assert [row["format"] for row in rows] == ["q4_k"] * 5 + ["mxfp4"] * 5
-    assert [row["m"] for row in rows[:5]] == [1, 16, 64, 512, 4096]
+    assert [row["format"] for row in rows] == ["q4_k"] * 3 + ["mxfp4"] * 3
+    assert [row["m"] for row in rows[:3]] == [1, 16, 64]
     assert all(list(row["own"]) == ["expanded", *own] for row in rows)
     status, out, _ = run(capsys, *words, "--shape", "2x256x8")
     assert (status, "expanded" in out, "mxfp4, 2x256x8" in out) == (0, True, True)

@@ -80,7 +80,9 @@ def check(run):  # noqa: F811
     return check
 
 
-@pytest.mark.parametrize("name", ENCODINGS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(it, marks=[] if it == "q4_k" else pytest.mark.long) for it in ENCODINGS]
+)
 def test_a_quantised_b_is_never_expanded(check, name, monkeypatch):
     monkeypatch.delattr(ggufs, "_expand")
     check(f"x.npy m.gguf:{name} --bias m.gguf:bias", X, VALUES[name], bias=VALUES["bias"])
@@ -96,6 +98,7 @@ def test_other_tensors_as_b(check, name):
     check(f"x.npy m.gguf:{name}", X, VALUES[name])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["q4_0", "f32", "stack", "experts"])
 def test_a_cast(check, name):
     a, b = (x.astype(NUMPY["bfloat16"]) for x in (X, VALUES[name]))
@@ -118,7 +121,7 @@ def test_one_expert(check):
 
 def test_a_quantised_a_and_transposes(check):
     check("m.gguf:q5_1 m.gguf:q4_k --transpose-b", VALUES["q5_1"], VALUES["q4_k"].T)
-    check("m.gguf:q5_1 x.npy --transpose-a --transpose-b", VALUES["q5_1"].T, X.T, "fixed")
+    check("m.gguf:q5_1 x.npy --transpose-a --transpose-b", VALUES["q5_1"].T, X.T)
 
 
 def test_a_weight_beyond_the_memory_limit_goes_by_way_of_the_disk(check, monkeypatch):

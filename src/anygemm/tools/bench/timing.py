@@ -25,7 +25,7 @@ class Effort(NamedTuple):
 
 THOROUGH = Effort(21, 3, 0.015)
 #: For hundreds of shapes, where the spread of the ratios counts and not each one's last digit.
-BRIEF = Effort(5, 1, 0.005)
+BRIEF = Effort(5, 3, 0.003)
 
 
 def median_seconds(measure: Callable[[int], list[float]], steady: bool, effort: Effort) -> float:
