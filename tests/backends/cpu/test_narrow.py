@@ -3,6 +3,7 @@
 import os
 import tracemalloc
 
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
@@ -10,6 +11,7 @@ import anygemm as ag
 from anygemm.backends.cpu import compiled, compiler, narrow, panels, plain, targets
 from anygemm.backends.cpu.targets import Target
 from anygemm.core.quantised import ENCODINGS
+from anygemm.runtime import arguments, dispatch, streaming
 from anygemm.runtime.discovery import HOST as CPU
 from anygemm.spec import reference
 from tests.support import narrow as checks
@@ -87,6 +89,29 @@ def test_a_weight_keeps_its_bytes_and_takes_no_more(n, monkeypatch):
     for mode in "fast", "exact":
         b = values((n, 300), dtype=BF16).T
         assert_same(ag.pack(b, mode=mode, device="cpu").numpy(), b)
+
+
+@pytest.mark.parametrize("mode", ["fast", "exact"])
+def test_a_product_in_blocks_finds_each_block_s_panels(mode, monkeypatch):
+    a, halves = values((3, 256), dtype=BF16), values((256, 333), dtype=BF16)
+    for weight in pack("q5_k", 256, 333, mode)[0], ag.pack(halves, mode=mode, device="cpu"):
+        whole, out = ag.matmul(a, weight), np.empty((3, 333), BF16)
+        reports = []
+        monkeypatch.setitem(streaming._REPORTED_FLOPS, False, 1)
+        call = arguments.check(a, weight, out=out)
+        dispatch.product(call, out, progress=lambda *done: reports.append(done))  # noqa: B023
+        assert len(reports) > 1
+        assert_same(out, whole)
+
+
+def test_a_processor_with_no_kernels_still_has_fast(monkeypatch):
+    monkeypatch.setattr(llvm, "get_process_triple", lambda: "riscv64-unknown-linux-gnu")
+    monkeypatch.setattr(targets, "host", targets.host.__wrapped__)
+    monkeypatch.setattr(narrow, "_target", narrow._target.__wrapped__)
+    a, halves = values((3, 64)), values((64, 99), dtype=F16)
+    for weight, b in pack("q4_1", 64, 99), (ag.pack(halves, device="cpu"), halves):
+        assert "BLAS" in ag.explain(a, weight)
+        assert_close(ag.matmul(a, weight), a, b)
 
 
 def test_which_products_are_compiled(monkeypatch):

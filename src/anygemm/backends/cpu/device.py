@@ -4,7 +4,6 @@ import os
 import platform
 import sys
 from collections.abc import Mapping, Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -24,27 +23,30 @@ from .mode import Mode
 def _mode(name: str) -> Mode:
     if name == "fast":
         return narrow.BLAS
-    if plain.is_needed():
-        return plain.MODE
-    return _compiled().COMPILED[name]  # type: ignore[no-any-return]
+    return plain.MODE if plain.is_needed() else _compiled(name)
 
 
 def _mode_for(problem: Problem) -> Mode:
     name = problem.numerics.mode
     if name == "fast" and narrow.is_compiled(problem):
-        return _compiled().COMPILED[name]  # type: ignore[no-any-return]
-    mode = _mode(name)
+        return _compiled(name)
     if problem.b.format in panels.FORMATS and (name == "fast" or plain.is_needed()):
-        expand = _compiled().expand if narrow.has_kernels() else panels.values
-        return narrow.by_pieces(mode, expand)
-    return mode
+        return narrow.by_pieces(_mode(name), _expand)
+    return _mode(name)
 
 
-@cache
-def _compiled() -> Any:
-    from . import compiled  # late, because it loads LLVM
+def _compiled(name: str) -> Mode:
+    from .compiled import COMPILED  # late, because it loads LLVM
 
-    return compiled
+    return COMPILED[name]
+
+
+def _expand(buffer: np.ndarray, layout: Layout) -> np.ndarray:
+    if not narrow.has_kernels():
+        return panels.values(buffer, layout)
+    from .compiled import expand  # late, because it loads LLVM
+
+    return expand(buffer, layout)
 
 
 class Cpu(Backend):

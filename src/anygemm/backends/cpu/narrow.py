@@ -35,7 +35,9 @@ def has_kernels() -> bool:
 
 def is_compiled(problem: Problem) -> bool:
     """Whether a product of `fast` runs as floats.py has it."""
-    return _suits(problem) and has_kernels() and not (_target().arm and _is_square(problem))
+    if not (_suits(problem) and has_kernels()):
+        return False
+    return min(problem.m, problem.n) < _MANY or not _target().arm
 
 
 def pack(weight: Tensor) -> Tensor:
@@ -84,12 +86,9 @@ def _suits(problem: Problem) -> bool:
     return larger and problem.flops >= 2 * SMALL
 
 
-def _is_square(problem: Problem) -> bool:
-    return min(problem.m, problem.n) >= _MANY
-
-
 @cache
 def _target() -> Any:
+    """None on a processor that there are no kernels for, where `fast` must still work."""
     from . import targets  # late, because it loads LLVM
 
     try:

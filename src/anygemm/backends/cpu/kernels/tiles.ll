@@ -59,7 +59,7 @@
 {% for source in SOURCES %}{% for rows in range(1, tile_rows + 1) %}
 {# Fewer than four sums would wait for each other. #}
 {% set second = fused and rows * tile_vectors <= 4 %}
-{# The loop's own instructions count in a short tile. In a tall one, unrolling makes LLVM spill. #}
+{# The loop's own instructions count most in a short tile. Unrolled as far, a tall one would spill. #}
 {% set short = rows <= 2 %}
 {% call(careful) running_sums("tile.%s.%d" % (source, rows), rows, tile_vectors,
                               ", ptr %coming, i64 %pace, ptr %scales", second) %}
@@ -91,7 +91,7 @@
       {% endcall %}
     {% endcall %}
   {% else %}
-    {% set count = 4 if short and not careful else 1 %}
+    {% set count = 1 if careful else 4 if short else 2 if fused and source == "float32" else 1 %}
     %portion = mul i64 %depth, %pace
     %gap = lshr i64 %portion, 2
     %whole = and i64 %depth, -{{ count }}
@@ -107,7 +107,7 @@
       {% endif %}
       {{ steps("k", "%row", count, source, rows, careful, second) }}
     {% endcall %}
-    {% call each("rest", "%whole", "%depth" if count > 1 else "%whole") %}
+    {% call each("rest", "%whole", "%depth") %}
       {{ address("rest.row", "%b", "%rest", "%b_pitch") }}
       {{ steps("rest", "%rest.row", 1, source, rows, careful) }}
     {% endcall %}
