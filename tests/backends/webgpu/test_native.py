@@ -1,6 +1,7 @@
-"""The shortcut in cffi's lookup of types gives cffi's own answers, or steps aside."""
+"""The calls below wgpu-py, and the shortcut in cffi, which gives its answers or steps aside."""
 
 import importlib
+from types import SimpleNamespace
 
 import cffi
 import pytest
@@ -85,3 +86,9 @@ def test_a_new_argument_goes_to_cffi(ffi, monkeypatch):
     native._quicken(ffi)
     assert "parse_type" in vars(ffi._parser)
     assert ffi._parser.parse_type("Point *", new="cffi's answer") == "cffi's answer"
+
+
+@pytest.mark.parametrize(("answer", "idle"), [(0x7F00, False), (0x7F01, True), (0, False)])
+def test_only_the_first_byte_of_a_polls_answer_counts(answer, idle, monkeypatch):
+    monkeypatch.setattr(native._lib, "wgpuDevicePoll", lambda *_: answer)
+    assert native.is_idle(SimpleNamespace(_internal=None)) is idle

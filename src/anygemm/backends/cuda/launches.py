@@ -24,7 +24,7 @@ class Step:
     def __init__(self, launch: Launch, function: Any, multiprocessors: int) -> None:
         kernel, (encoded, gaps) = launch.kernel, source.parameters(launch)
         self.work = launch.work
-        #: Of the buffers whose addresses `bind` takes.
+        #: Of its buffers.
         self.names = tuple(launch.buffers[role] for role in gaps)
         self._gaps = list(gaps.values())
         self._maps = [
@@ -34,27 +34,36 @@ class Step:
         self._words = array("Q", encoded + bytes(8 + 8 * len(self._maps)))
         self._list = len(encoded) // 8
         grid, block = kernel.config.groups(launch.tasks, multiprocessors), kernel.config.threads
-        self.shape = (function, grid, block, source.shared_bytes(kernel))
+        self._shape = (function, grid, block, source.shared_bytes(kernel))
 
     def queue(self, buffers: Mapping[str, Buffer], stream: Any) -> None:
-        address, _held = bind(self, *[buffers[name].raw.address for name in self.names])
-        function, grid, block, shared = self.shape
-        checked(cu.cuLaunchKernel(function, grid, 1, 1, block, 1, 1, shared, stream, address, 0))
+        addresses = [buffers[name].raw.address for name in self.names]
+        [(_, function, grid, block, shared, arguments, _held)] = bind(
+            (self,), self.names, *addresses
+        )
+        checked(cu.cuLaunchKernel(function, grid, 1, 1, block, 1, 1, shared, stream, arguments, 0))
 
-    def arguments(self, *addresses: int) -> tuple[int, object]:
-        """The address of a new list of arguments, and what must be held until it is launched."""
+    def bound(self, addresses: Mapping[str, int]) -> "Bound":
         words, maps = self._words[:], []
-        for (word, offset), address in zip(self._gaps, addresses, strict=True):
-            words[word] = address + offset
+        for (word, offset), name in zip(self._gaps, self.names, strict=True):
+            words[word] = addresses[name] + offset
         words[self._list] = start = words.buffer_info()[0]
         for at, (word, encode) in enumerate(self._maps, self._list + 1):
             maps.append(encode(words[word]))
             words[at] = maps[-1].getPtr()
-        return start + 8 * self._list, (words, maps)
+        return self, *self._shape, start + 8 * self._list, (words, maps)
 
 
-#: Pools hand out the same few addresses again and again.
-bind = lru_cache(8192)(Step.arguments)
+#: A step, its function, grid, block and shared bytes, the address of its list of arguments, and
+#: the memory of those, which must be held until the launch.
+Bound = tuple[Step, Any, int, int, int, int, object]
+
+
+@lru_cache(4096)
+def bind(steps: tuple[Step, ...], names: tuple[str, ...], *addresses: int) -> list[Bound]:
+    """Pools hand out the same few addresses again and again."""
+    named = dict(zip(names, addresses, strict=True))
+    return [step.bound(named) for step in steps]
 
 
 def _tensor_map(boxes: Boxes) -> Callable[[int], Any]:

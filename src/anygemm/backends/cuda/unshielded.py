@@ -26,7 +26,8 @@ def queue(
 ) -> Queue:
     """It may also be given `on_stream`'s arguments. `pooled` names the buffers that are new."""
     push, pop, launch = cu.cuCtxPushCurrent, cu.cuCtxPopCurrent, cu.cuLaunchKernel
-    steps, event = program.steps, timeline.event
+    steps, event, default = program.steps, timeline.event, cu.CUstream(DEFAULT)
+    names = tuple({name for step in steps for name in step.names})
 
     def attempt(buffers: dict[str, Any], stream: int = DEFAULT, _: object = None) -> bool:
         for name in pooled:
@@ -54,11 +55,11 @@ def queue(
             pop()
 
     def launch_all(buffers: dict[str, Any], stream: int) -> None:
-        for step in steps:
-            address, _held = bind(step, *[buffers[name].raw.address for name in step.names])
-            function, grid, block, shared = step.shape
+        handle = default if stream == DEFAULT else stream
+        bound = bind(steps, names, *[buffers[name].raw.address for name in names])
+        for step, function, grid, block, shared, arguments, _ in bound:
             if timeline.latest == stream:
-                checked(launch(function, grid, 1, 1, block, 1, 1, shared, stream, address, 0))
+                checked(launch(function, grid, 1, 1, block, 1, 1, shared, handle, arguments, 0))
             else:  # A handler has queued work on another stream.
                 with gpu.on_stream(stream):
                     gpu.launch(step, buffers)

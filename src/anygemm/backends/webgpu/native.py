@@ -141,7 +141,8 @@ def is_lost(device: Any) -> bool:
 
 
 def is_idle(device: Any) -> bool:
-    return bool(_lib.wgpuDevicePoll(device._internal, False, _ffi.NULL))
+    # The header says 32 bits, but the function returns Rust's bool, with junk above its one byte.
+    return bool(_lib.wgpuDevicePoll(device._internal, False, _ffi.NULL) & 0xFF)
 
 
 def seconds_per_tick(device: Any) -> float:

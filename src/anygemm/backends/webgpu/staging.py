@@ -14,7 +14,6 @@ from wgpu import BufferUsage
 
 from ...core import interrupts
 from ...core.layout import round_up
-from ..wgsl.batches import IN_FLIGHT
 from ..wgsl.host_bytes import HostBytes
 from . import native
 
@@ -31,14 +30,18 @@ class Queue(Protocol):
 
 
 #: Copies cross the bus in chunks, so that the host fills one while the device drains another.
-CHUNK = 16 << 20
+CHUNK = 64 << 20
+#: Behind a running product the host fills so many, which hold a whole part of a streamed one.
+_AHEAD = 4
 #: Up to this size, wgpu's own write is the quicker.
 _SMALL = 256 << 10
+_UP = BufferUsage.MAP_WRITE | BufferUsage.COPY_SRC
+_DOWN = BufferUsage.MAP_READ | BufferUsage.COPY_DST
 
 
 @dataclass
 class _Stage:
-    buffer: Any
+    buffer: Any = None
     #: That of the last submission that uses it.
     ticket: int = 0
 
@@ -62,8 +65,7 @@ class Staging:
             queue.commands()
             queue.submit()
             return
-        # Behind a running product, the host goes on filling chunks. Else it reuses a few.
-        ahead = IN_FLIGHT if queue.is_computing() else 3
+        ahead = _AHEAD if queue.is_computing() else 2
         for start in range(0, data.size, CHUNK):
             interrupts.checkpoint()
             chunk = data[start : start + CHUNK]
@@ -71,9 +73,10 @@ class Staging:
             while len(self._up) >= ahead and not queue.is_done(self._up[0].ticket):
                 queue.finish(self._up[0].ticket)
             if not (self._up and queue.is_done(self._up[0].ticket)):
-                self._up.appendleft(self._new(BufferUsage.MAP_WRITE | BufferUsage.COPY_SRC))
+                self._up.appendleft(_Stage())
             self._up.rotate(-1)
-            with self._mapped(stage := self._up[-1], size, writable=True) as memory:
+            stage = self._fitted(self._up[-1], size, _UP)
+            with self._mapped(stage, size, writable=True) as memory:
                 chunk.copy_to(memory)
             stage.ticket = queue.copy(stage.buffer, 0, buffer, start, size)
 
@@ -84,12 +87,10 @@ class Staging:
             while starts or asked:
                 while starts and len(asked) < 2:
                     at = starts.popleft()
-                    chunk, usage = (
-                        data[at : at + CHUNK],
-                        BufferUsage.MAP_READ | BufferUsage.COPY_DST,
-                    )
-                    stage = self._down.pop() if self._down else self._new(usage)
-                    asked.append((stage, chunk, size := round_up(skip + chunk.size, 4)))
+                    chunk = data[at : at + CHUNK]
+                    size = round_up(skip + chunk.size, 4)
+                    stage = self._fitted(self._down.pop() if self._down else _Stage(), size, _DOWN)
+                    asked.append((stage, chunk, size))
                     stage.ticket = self._queue.copy(
                         buffer, start - skip + at, stage.buffer, 0, size
                     )
@@ -106,8 +107,12 @@ class Staging:
         self._up.clear()
         self._down.clear()
 
-    def _new(self, usage: Any) -> _Stage:
-        return _Stage(self._device.create_buffer(size=CHUNK + 8, usage=usage))
+    def _fitted(self, stage: _Stage, size: int, usage: Any) -> _Stage:
+        """Host memory takes long to pin, so a stage grows only as the copies do."""
+        if stage.buffer is None or stage.buffer.size < size:
+            room = min(2 * size, CHUNK + 8)
+            stage.buffer = self._device.create_buffer(size=room, usage=usage)
+        return stage
 
     @contextmanager
     def _mapped(self, stage: _Stage, size: int, writable: bool) -> Iterator[np.ndarray]:

@@ -8,9 +8,9 @@ import numpy as np
 
 from ...core.layout import ceil_div, round_up
 
-_THREADS = min(os.cpu_count() or 1, 8)
+_THREADS = min(os.cpu_count() or 1, 12)
 #: The least that is worth waking a thread for.
-_SHARE = 1 << 20
+_SHARE = 2 << 20
 _workers = ThreadPoolExecutor(_THREADS, "anygemm-copy")
 
 
