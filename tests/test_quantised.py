@@ -121,7 +121,8 @@ def check_product(device, seed):
     result = ag.matmul(a, ag.pack(stored(name, blocks), mode=mode, device=device), **terms)
     assert result.dtype == dtype
     if mode != "fast":
-        assert_same(result, reference.matmul(a, expanded(name, blocks, dtype), mode=mode, **terms))
+        b = expanded(name, blocks, dtype)
+        assert_same(result, reference.matmul(a, b, mode=mode, out_dtype=dtype, **terms))
         return
     try:
         assert_close(result, a, expanded(name, blocks, dtype), **terms)

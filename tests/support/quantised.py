@@ -12,7 +12,7 @@ from tests.support.helpers import assert_same
 HALVES = {"q8_0": [0], "q4_0": [0], "q5_0": [0], "q6_k": [208], "mxfp4": []}
 HALVES |= {name: [0, 2] for name in ("q4_1", "q5_1", "q4_k", "q5_k")}
 #: Zero of both signs, the least and the largest subnormal, the least normal, and a negative one.
-_SMALL = [0x0000, 0x8000, 0x0001, 0x83FF, 0x0400, 0xA555]
+_SMALL = [0x0000, 0x8000, 0x0001, 0x83FF, 0x0400, 0x8555]
 #: The largest, Inf of both signs, and NaN.
 _LARGE = [0x7BFF, 0x7C00, 0xFC00, 0x7C01]
 
@@ -22,7 +22,7 @@ def kind(name):
 
 
 def random_blocks(name, k, n, seed=0, wild=False):
-    """uint8 [n, k / depth, bytes]. Values stay far within float16's range, unless `wild`.
+    """uint8 [n, k / depth, bytes]. The scales are modest, as a model's are, unless `wild`.
 
     Then the scales are any bits at all, Inf and NaN among them.
     """
@@ -36,7 +36,7 @@ def random_blocks(name, k, n, seed=0, wild=False):
     for at in HALVES[name]:
         bits = rng.integers(0, 1 << 16, shape)
         if not wild:
-            bits = bits & 0x83FF | rng.integers(3, 9, shape) << 10
+            bits = bits & 0x83FF | rng.integers(0, 2 if depth > 32 else 8, shape) << 10
         bits = with_corners(bits, _SMALL + _LARGE * wild)
         blocks[..., at], blocks[..., at + 1] = bits & 255, bits >> 8
     if name == "mxfp4":
@@ -60,13 +60,19 @@ def expanded(name, blocks, dtype=np.float32):
 
 
 def assert_values(device, name, mode, dtype, rounds=True):
+    """A weight with modest scales has loaders of its own."""
+    for wild in False, True:
+        _assert_values(device, name, mode, dtype, rounds, wild)
+
+
+def _assert_values(device, name, mode, dtype, rounds, wild):
     """Blocks of any bytes give gguf's values, each picked out by a row with a single 1.
 
     Zero times Inf is NaN, so a column that has one shows less. Unless `rounds`, `fast` is expected
     to leave out the rounding to a's type.
     """
     depth = ENCODINGS[name].depth
-    blocks = random_blocks(name, depth, 8192 // depth + 48, 5, wild=True)
+    blocks = random_blocks(name, depth, 8192 // depth + 48, 5, wild)
     # Blocks whose codes are all alike, so that a scale of Inf gives Inf and no NaN.
     plane = ENCODINGS[name].planes[0]
     blocks[-16:, :, plane.start : plane.start + depth * plane.bits // 8] = 0x11
@@ -74,6 +80,7 @@ def assert_values(device, name, mode, dtype, rounds=True):
     # A factor that keeps tiny values from being flushed, and a row that sums a whole block.
     a = np.vstack([np.eye(depth) * 64, np.ones(depth)]).astype(dtype)
     weight = ag.pack(stored(name, blocks), mode=mode, device=device)
+    assert weight._tensor.layout.format.modest != wild or device.id == "cpu"
     result = ag.matmul(a, weight, out_dtype=np.float32)
     if mode != "fast":
         assert_same(result, reference.matmul(a, b, mode=mode, out_dtype=np.float32))

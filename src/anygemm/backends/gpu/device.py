@@ -178,7 +178,7 @@ class Gpu(Backend):
         return packed
 
     def pack_blocks(self, blocks: np.ndarray, encoding: Encoding) -> Tensor:
-        layout = groups.layout_of(blocks.shape[1] * encoding.depth, len(blocks), encoding)
+        layout = groups.placed(blocks, encoding)
         weight = self.empty(layout)
         if layout.size:
             data = groups.arrange(blocks, layout, encoding)

@@ -19,7 +19,11 @@ from ...core.layout import Layout, round_up
 from ...core.quantised import ENCODINGS, Encoding
 
 GROUP = 16
-FORMATS = {name: Format(name, (it.depth, GROUP), encoding=it) for name, it in ENCODINGS.items()}
+FORMATS = {
+    (name, modest): Format(name, (it.depth, GROUP), encoding=it, modest=modest)
+    for name, it in ENCODINGS.items()
+    for modest in (False, True)
+}
 #: A multiple of every format's depth.
 DEEPEST = max(it.depth for it in ENCODINGS.values())
 #: The values of k in a step, by byte.
@@ -28,11 +32,27 @@ ORDER = tuple(2 * word + k for word in range(4) for k in (0, 8, 1, 9))
 _SLAB = 1 << 10
 
 
-def layout_of(k: int, n: int, encoding: Encoding) -> Layout:
+def placed(blocks: np.ndarray, encoding: Encoding) -> Layout:
+    """The layout that GGUF's [N, K / depth, bytes] get."""
+    k, n = blocks.shape[1] * encoding.depth, len(blocks)
+    return layout_of(k, n, encoding, _is_modest(blocks, encoding))
+
+
+def _is_modest(blocks: np.ndarray, encoding: Encoding) -> bool:
+    """Whether every scale times the number of codes is below 4, by the most that it can be."""
+    if encoding.scaling == "power":
+        return bool((blocks[..., encoding.scales] <= 126).all())
+    at, most = encoding.halves[0], {"sixes": 63, "bytes": 128}.get(encoding.scaling, 1)
+    sizes = (blocks[..., at + 1] & 127).astype(np.uint16) << 8 | blocks[..., at]
+    largest = float(sizes.max(initial=0).view(np.float16))
+    return bool(largest * most * 2**encoding.bits < 4)
+
+
+def layout_of(k: int, n: int, encoding: Encoding, modest: bool = False) -> Layout:
     """Each 16 columns lie together, unless so few would be mostly padding."""
     narrow = 32 * (-n % GROUP) > n
     strides = (round_up(n, 4), GROUP) if narrow else (GROUP, GROUP * (k // encoding.depth))
-    return Layout("float32", (k, n), strides, 0, FORMATS[encoding.name])
+    return Layout("float32", (k, n), strides, 0, FORMATS[encoding.name, modest])
 
 
 def arrange(blocks: np.ndarray, layout: Layout, encoding: Encoding) -> np.ndarray:

@@ -1,14 +1,14 @@
 // Few rows of any type times a quantised weight, which is decoded in registers.
 //
 // A block computes {{ tile[0] }} x {{ tile[1] }} outputs. A thread takes {{ config.cols }} of the columns, and one in every {{ config.depth }} of their
-// blocks, in the order of k. Where several threads share K, their sums meet in shared memory.
+// spans, in order. Where several threads share K, their sums meet in shared memory.
 //
 // Rows and columns past the edge repeat the last one and are not stored. Any strides of a work.
 {% include "include/product.cuh" %}
 
 constexpr int COLS = {{ config.cols }}, WIDTH = {{ config.width }}, SHARERS = {{ config.depth }};
-// The blocks that a thread asks for before it uses the first.
-constexpr int BLOCKS = ({{ config.span }} + DEPTH - 1) / DEPTH;
+// The spans that a thread asks for before it uses the first.
+constexpr int BLOCKS = ({{ config.span }} + SPAN - 1) / SPAN;
 
 INLINE float as_in_contract(float value) {
 {% if arithmetic == "fused" %}
@@ -27,12 +27,12 @@ KERNEL(1) decode(const __grid_constant__ Parameters p) {
     UNROLL for (int i = 0; i < TILE_M; ++i) a[i] = task.a.at(min(task.row + i, p.m - 1), 0);
 
     Run<float, COLS> sums[TILE_M] = {};
-    const auto fetch = [&](Quarter<COLS> (&block)[4], i64 k) {
+    const auto fetch = [&](Quarter<COLS, SPAN> (&block)[4], i64 k) {
         const Slot at = task.b.at(k, min(col, p.n - 1 & -COLS));
-        UNROLL for (int quarter = 0; quarter < 4; ++quarter) block[quarter].fetch(at, quarter);
+        UNROLL for (int quarter = 0; quarter < 4; ++quarter) block[quarter].fetch(at, quarter, k);
     };
-    const auto accumulate = [&](const Quarter<COLS> (&block)[4], i64 first) {
-        UNROLL for (int k = 0; k < DEPTH; k += 4) {
+    const auto accumulate = [&](const Quarter<COLS, SPAN> (&block)[4], i64 first) {
+        UNROLL for (int k = 0; k < SPAN; k += 4) {
             Quad x[TILE_M];
             UNROLL for (int i = 0; i < TILE_M; ++i) x[i] = task.a.load(a[i] + task.a.offset(0, first) + task.a.offset(0, k));
             UNROLL for (int at = 0; at < 4; ++at) {
@@ -43,9 +43,9 @@ KERNEL(1) decode(const __grid_constant__ Parameters p) {
             }
         }
     };
-    constexpr int STRIDE = SHARERS * DEPTH;
-    Quarter<COLS> blocks[BLOCKS][4];
-    i64 k = task.k + threadIdx.x / WIDTH * DEPTH;
+    constexpr int STRIDE = SHARERS * SPAN;
+    Quarter<COLS, SPAN> blocks[BLOCKS][4];
+    i64 k = task.k + threadIdx.x / WIDTH * SPAN;
     _Pragma("unroll 1") for (; k + (BLOCKS - 1) * STRIDE < task.k_end; k += BLOCKS * STRIDE) {
         UNROLL for (int u = 0; u < BLOCKS; ++u) fetch(blocks[u], k + u * STRIDE);
         UNROLL for (int u = 0; u < BLOCKS; ++u) accumulate(blocks[u], k + u * STRIDE);

@@ -1,3 +1,5 @@
+{# Where spans share their words, a lane has no registers for whole spans. #}
+{% set any_order = arithmetic == "fused" and operands.b.format.encoding.planes[1:] | selectattr("run", "gt", 1) | list == [] %}
 // 16-bit rows times a quantised weight, on the tensor cores of any card from sm_80 on.
 //
 // A block computes {{ tile[0] }} x {{ tile[1] }} outputs. The instruction's side of 16 goes to the columns of b, so a
@@ -15,8 +17,10 @@
 {% include "include/pairs.cuh" %}
 
 constexpr int PANELS = TILE_N / 16, SHARERS = {{ config.depth }}, STAGES = {{ config.stages }};
-// The values of k in a stage. One cell of padding spreads its rows over the banks.
-constexpr int BK = SHARERS * SLAB, PITCH = 2 * BK + 16, COPIERS = THREADS;
+constexpr int BK = SHARERS * SLAB, COPIERS = THREADS;
+// In a row of a stage, a cell of padding after each 64 values spreads the lanes over the banks.
+INLINE constexpr int place(int k) { return 2 * k + k / 64 * 16; }
+constexpr int PITCH = place(BK) / 128 * 128 + {{ 192 if any_order else 144 }};
 
 {% include "include/blocks.cuh" %}
 
@@ -31,12 +35,17 @@ KERNEL({{ config.resident }}) decode_mma(const __grid_constant__ Parameters p) {
     // Starts all that a trip needs on its way, so many trips before the one at `groups`.
     const auto fetch = [&](int trip, int ahead) {
         const int k = trip * BK + level * SLAB, bytes = min(length - k, SLAB) / DEPTH * GROUP_BYTES;
+        const char* const next = groups + ahead * SHARERS * PANEL_BYTES;
+{% if capability >= 90 %}
+        if (lane == 0 && bytes > 0) asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(next), "r"(bytes));
+{% else %}
         UNROLL for (int first = 0; first < PANEL_BYTES; first += 32 * 128) {
             const int at = first + 128 * lane;
-            if (at < bytes) asm volatile("prefetch.global.L2 [%0];" :: "l"(groups + ahead * SHARERS * PANEL_BYTES + at));
+            if (at < bytes) asm volatile("prefetch.global.L2 [%0];" :: "l"(next + at));
         }
+{% endif %}
         // Rows past the edge are left as they are, since their sums are dropped.
-        const u32 to = shared_address(ring) + u32(trip) % STAGES * TILE_M * PITCH + level * 2 * SLAB + 16 * lane;
+        const u32 to = shared_address(ring) + u32(trip) % STAGES * TILE_M * PITCH + place(level * SLAB + 8 * lane);
         UNROLL for (int first = 0; first < TILE_M; first += PANELS) {
             const int row = first + warp % PANELS;
             if (row < rows && k + 8 * lane < length) {
@@ -48,8 +57,9 @@ KERNEL({{ config.resident }}) decode_mma(const __grid_constant__ Parameters p) {
     UNROLL for (int trip = 0; trip < STAGES - 1; ++trip) fetch(trip, trip);
 
     float sums[4 * EIGHTS] = {};
-    // 32 values of k, from a step of a block on and from that address of a's rows.
-    const auto accumulate = [&](const Pair& blocks, int step, u32 from) {
+    // 32 values of k in order, from a step of a block on and from that address of a's rows.
+    const auto accumulate = [&](const Quarter<2>& blocks, int step, u32 from) {
+        from += lane % 8 % TILE_M * PITCH + lane / 8 * 16;
         u32 x[4], early[4], late[4];
         decode_step(early, blocks, step);
         decode_step(late, blocks, step + 1);
@@ -66,21 +76,42 @@ KERNEL({{ config.resident }}) decode_mma(const __grid_constant__ Parameters p) {
         else if constexpr (SHARERS == 1) __syncthreads();
         else asm volatile("bar.sync %0, %1;" :: "r"(1 + level), "n"(32 * PANELS) : "memory");
         fetch(trip + STAGES - 1, STAGES - 1);
-        const int row = u32(trip) % STAGES * TILE_M + lane % 8 % TILE_M;
-        return shared_address(ring) + row * PITCH + level * 2 * SLAB + lane / 8 * 16;
+        return shared_address(ring) + u32(trip) % STAGES * TILE_M * PITCH + level * place(SLAB);
     };
     int trip = 0, left = length - level * SLAB;
     _Pragma("unroll 1") for (; left >= SLAB; ++trip, left -= BK, groups += SHARERS * PANEL_BYTES) {
+{% if any_order %}
+        // In any order, lane 4g + t can take all of the slab's t-th 64 values, and only their scales.
+        Quarter<2, SPAN> spans[64 / SPAN][4];
+        UNROLL for (int at = 0; at < 256 / SPAN; ++at) {
+            const u32 k = threadIdx.x % 4 * 64 + at / 4 * SPAN;
+            spans[at / 4][at % 4].fetch({groups + k / DEPTH * GROUP_BYTES, lane / 4 * 2}, at % 4, k);
+        }
+        const u32 from = meet(trip) + lane / 4 % TILE_M * PITCH + lane % 4 * place(64);
+        UNROLL for (int k = 0; k < 64; k += 8) {
+            u32 y[2][4], x[4];
+            UNROLL for (int at = 0; at < 8; ++at) {
+                y[at / 4][at % 4] = decode_pair(spans[k / SPAN][at / 2], at % 2, k % SPAN / 16, k / 8 % 2);
+            }
+            UNROLL for (int i = 0; i < EIGHTS; ++i) {
+                asm volatile("ld.shared.v4.b32 { %0, %1, %2, %3 }, [%4];"
+                             : "=r"(x[0]), "=r"(x[1]), "=r"(x[2]), "=r"(x[3]) : "r"(from + 8 * i * PITCH + 2 * k) : "memory");
+                multiply_blocks(sums + 4 * i, y[0], x[0], x[1]);
+                multiply_blocks(sums + 4 * i, y[1], x[2], x[3]);
+            }
+        }
+{% else %}
         const Panel panel(groups);
         const u32 from = meet(trip);
-        UNROLL for (int k = 0; k < SLAB; k += 32) accumulate(panel.blocks[k / DEPTH], k % DEPTH / 16, from + 2 * k);
+        UNROLL for (int k = 0; k < SLAB; k += 32) accumulate(panel.blocks[k / DEPTH], k % DEPTH / 16, from + place(k));
+{% endif %}
     }
     if (DEPTH < SLAB && left > 0) {
         const u32 from = meet(trip);
         _Pragma("unroll 1") for (int k = 0; k < left; k += DEPTH, groups += GROUP_BYTES) {
-            Pair blocks;
+            Quarter<2> blocks;
             blocks.fetch({groups, lane / 4 * 2}, lane % 4);
-            accumulate(blocks, 0, from + 2 * k);
+            accumulate(blocks, 0, from + place(k));
         }
     }
 

@@ -15,7 +15,7 @@ _LONGEST = 1 << 15
 class Decode(Config):
     family = "decode"
     knobs = {
-        "wgsl": _KNOBS | {"cols": (4,), "span": (32,)},
+        "wgsl": _KNOBS | {"depth": powers(4, 64), "cols": (4,), "span": (32,)},
         "cuda": _KNOBS | {"cols": (1, 2), "span": powers(32, 256)},
     }
     modes = ("fast", "exact")
@@ -28,7 +28,6 @@ class Decode(Config):
     #: The columns that a thread has, and the values of k that it loads ahead in each.
     cols: int = 4
     span: int = 32
-    trial: int = 0
 
     @property
     def stores_quads(self) -> bool:  # type: ignore[override]
@@ -38,7 +37,7 @@ class Decode(Config):
         threads, tile = self.width * self.depth, (self.rows, self.cols * self.width)
         # A split of K falls between the blocks of any format.
         step = max(self.span * self.depth, groups.DEEPEST)
-        return Workgroup(threads, tile, step, 4 * threads * max(self.cols * self.rows, 4) + 128)
+        return Workgroup(threads, tile, step, 4 * threads * max(self.cols * self.rows, 8) + 64)
 
     def takes(self, problem: Problem) -> bool:
         # `exact` needs one thread for all of a sum, which WGSL could not vouch for.

@@ -50,12 +50,11 @@ class DecodeMma(_DecodeCores):
     capabilities = range(80, 1000)
     #: The warps that share K.
     depth: int
-    regs: int = 72
 
     @property
     def resident(self) -> int:
         """The blocks that should share a multiprocessor, which bound a thread's registers."""
-        return max(65536 // (self.threads * (self.regs + self.bm // 16 * 16)), 1)
+        return max(896 // (self.threads * (1 + self.bm // 16)), 1)
 
     def takes(self, problem: Problem) -> bool:
         return (self.depth == 1 or problem.numerics.mode == "fast") and super().takes(problem)
@@ -66,7 +65,7 @@ class DecodeMma(_DecodeCores):
 
     def workgroup(self) -> Workgroup:
         threads, step = 2 * self.bn * self.depth, self.depth * groups.DEEPEST
-        ring, sums = self.stages * self.bm * (2 * step + 16), 2 * max(self.bm, 8) * threads
+        ring, sums = self.stages * self.bm * (step // 64 * 144 + 192), 2 * max(self.bm, 8) * threads
         return Workgroup(threads, (self.bm, self.bn), step, max(ring, sums))
 
 
@@ -82,8 +81,8 @@ class DecodeWgmma(_DecodeCores):
     chunk: int
     #: The slabs of b that its ring holds in the widest format.
     ahead: int
+    #: The steps of 16 that a warp decodes before it hands them over.
     burst: int = 4
-    trial: int = 0
 
     @property
     def stand_in(self) -> Config:

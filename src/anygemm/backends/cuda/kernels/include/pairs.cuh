@@ -1,19 +1,15 @@
 {# A quantised b as the tensor cores' operand with 16 lines, decoded in registers, and their sums. #}
 {% set type, encoding = operands.a.dtype, operands.b.format.encoding %}
-{% set scaling = encoding.scaling %}
+{% set scaling, modest = encoding.scaling, operands.b.format.modest %}
 {% set narrow = type == "float16" and scaling == "half" %}
 {% set brain = scaling == "power" or (type == "bfloat16" and scaling == "half" and encoding.bits < 8) %}
-{% set tiny = type == "bfloat16" and scaling in ("halves", "sixes") %}
-// Of a warp's 16 columns, lane 4g + t has 2g and 2g + 1, and of each step quarter t.
-using Pair = Quarter<2>;
-
 INLINE u32 round_pair(float low, float high) {
     u32 pair;
     asm("cvt.rn.{{ ptx_types[type] }}x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
     return pair;
 }
 
-{% if narrow or brain or tiny %}
+{% if narrow or brain %}
 INLINE u32 fma_pair(u32 x, u32 y, u32 z = 0x80008000) {
     asm("fma.rn.{{ "f16" if narrow else "bf16" }}x2 %0, %0, %1, %2; // decodes" : "+r"(x) : "r"(y), "r"(z));
     return x;
@@ -24,6 +20,7 @@ INLINE u32 twice_upper(float x) { return __byte_perm(__float_as_uint(x), 0, 0x32
 {% endif %}
 // The values of bytes `byte` and `byte` + 2, which are neighbours in k, rounded to a's type. Where
 // that gives the same bits, both are made at once in 16-bit arithmetic.
+template <class Pair>
 INLINE u32 decode_pair(const Pair& blocks, int j, int step, int byte) {
 {% if narrow or brain %}
     const u32 codes = blocks.codes(j, step) >> 8 * byte, mask = Pair::MASK * 0x10001;
@@ -34,32 +31,27 @@ INLINE u32 decode_pair(const Pair& blocks, int j, int step, int byte) {
     return fma_pair(whole, __byte_perm(blocks.half.pairs[0], 0, j ? 0x3232 : 0x1010));
 {% elif brain and scaling == "power" %}
     // The bits of a code are those of a tiny bfloat16, and that type holds every value.
-    const u32 whole = fma_pair((codes & mask) * 0x1040 & 0x81c081c0, 0x7f007f00);
-    const u32 pair = fma_pair(whole, twice_upper(blocks.scale(j, step)));
+    const u32 tiny = (codes & mask) * 0x1040 & 0x81c081c0;
+  {% if modest %}
+    const u32 pair = fma_pair(tiny, (blocks.exponent(j) + 126) * 0x800080);
+  {% else %}
+    const u32 pair = fma_pair(fma_pair(tiny, 0x7f007f00), twice_upper(blocks.scale(j, step)));
+  {% endif %}
     return {{ "pair" if type == "bfloat16" else "round_pair(__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000))" }};
 {% elif brain %}
     // A code becomes the last digits of 128. The scale has three bits more than a bfloat16. Their
-    // product with the code is exact, so the whole is rounded once. They are finite even for Inf.
+    // product with the code is exact, so the whole is rounded once. They stay finite for Inf.
     const u32 whole = fma_pair(insert(codes, mask, 0x43004300), 0x3f803f80, (0xc300 + Pair::ZERO) * 0x10001u);
     const float scale = blocks.scale(j, step);
-    const float rest = fmaxf(times(__uint_as_float(__float_as_uint(scale) & 0xffff0000), -1, scale), -1024);
-    return fma_pair(whole, twice_upper(scale), fma_pair(whole, twice_upper(rest)));
-{% elif tiny %}
-    // A code is a subnormal float where it lies. The scale has no room to make up for all of that,
-    // so the values come out 2^44 times too small, which changes neither rounding.
-    const int shift = Pair::place(step, byte);
-    const float scale = blocks.factor(j, step, false, __uint_as_float(127 + 149 - 44 - shift << 23));
-    const auto value = [&](int which) {
-        const u32 code = blocks.half_of(j, step, which) & Pair::MASK << shift;
-        return times(__uint_as_float(code), scale, blocks.factor(j, step, true, 0x1p-44f));
-    };
-    return fma_pair(round_pair(value(byte), value(byte + 2)), 0x55805580);
+    const float rest = times(__uint_as_float(__float_as_uint(scale) & 0xffff0000), -1, scale);
+    return fma_pair(whole, twice_upper(scale), fma_pair(whole, twice_upper({{ "rest" if modest else "fmaxf(rest, -1024)" }})));
 {% else %}
     return round_pair(blocks.value(j, step, byte), blocks.value(j, step, byte + 2));
 {% endif %}
 }
 
-INLINE void decode_step(u32 (&x)[4], const Pair& blocks, int step) {
+// Of a warp's 16 columns, lane 4g + t has 2g and 2g + 1, and of each step quarter t.
+INLINE void decode_step(u32 (&x)[4], const Quarter<2>& blocks, int step) {
     UNROLL for (int at = 0; at < 4; ++at) x[at] = decode_pair(blocks, at % 2, step, at / 2);
 }
 
@@ -67,7 +59,7 @@ INLINE void decode_step(u32 (&x)[4], const Pair& blocks, int step) {
 constexpr int SLAB = 256, PANEL_BYTES = SLAB / DEPTH * GROUP_BYTES;
 
 struct Panel {
-    Pair blocks[SLAB / DEPTH];
+    Quarter<2> blocks[SLAB / DEPTH];
 
     INLINE Panel(const char* groups) {
         const int lane = threadIdx.x % 32;

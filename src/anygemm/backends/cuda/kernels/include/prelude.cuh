@@ -5,7 +5,7 @@
 
 {% for role, x in operands.items() %}
   {% if x.format.encoding %}
-    {% set encoding = x.format.encoding %}
+    {% set encoding, modest = x.format.encoding, x.format.modest %}
     {% include "include/quantised.cuh" %}
 
 using {{ role | capitalize }} = Quantised;

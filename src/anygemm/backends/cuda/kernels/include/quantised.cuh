@@ -1,5 +1,5 @@
 {# The loader of a quantised weight, from its `encoding`. gpu/groups.py says how it lies. #}
-{% set scaling, scales, steps = encoding.scaling, encoding.scales, encoding.depth // 16 %}
+{% set scaling, scales, run = encoding.scaling, encoding.scales, encoding.planes[0].run %}
 // The weight is {{ encoding.name }}. A block has DEPTH values of k, and 16 blocks of neighbouring columns
 // are interleaved in a group.
 constexpr int DEPTH = {{ encoding.depth }}, GROUP_BYTES = 16 * {{ encoding.nbytes }};
@@ -42,15 +42,22 @@ INLINE float times(float x, float y, float and_plus = -0.0f) {
     return x;
 }
 
-// One block in each of COLS neighbouring columns, as it was loaded: its scales, and four of the 16
-// codes of each step. Decoding is apart from fetching, so that a prefetch does not wait. Every
-// index must be a constant.
-template <int COLS>
+// The most of a block that is worth one thread's while, where the threads may share it out.
+constexpr int SPAN = DEPTH < 64 ? DEPTH : 64;
+
+// LENGTH values of k of a block in each of COLS neighbouring columns, as they were loaded: the
+// scales, and four of the 16 codes of each step. Decoding is apart from fetching, so that a
+// prefetch does not wait. The indices of what is decoded must be constants.
+template <int COLS, int LENGTH = DEPTH>
 struct Quarter {
     using Word = Run<u32, COLS>;
+    // Codes of 8 bits have their top bit turned round, which gives them a zero too.
+    static constexpr int BITS = {{ encoding.bits }}, ZERO = {{ 128 if encoding.bits == 8 else encoding.zero }};
+    static constexpr u32 MASK = (1 << BITS) - 1;
 
 {% for plane in encoding.planes %}
-    Word {{ ("low", "high")[loop.index0] }}[{{ (steps * plane.bits / 8) | round(0, "ceil") | int }}];
+  {% set whole_runs = [plane.run // 16, 1] | max %}
+    Word {{ ("low", "high")[loop.index0] }}[LENGTH * {{ plane.bits }} / 128 > {{ whole_runs }} ? LENGTH * {{ plane.bits }} / 128 : {{ whole_runs }}];
 {% endfor %}
 {% if scaling == "half" or scaling == "bytes" %}
     Raw<float16, COLS> half;
@@ -58,9 +65,10 @@ struct Quarter {
     u32 powers;
 {% endif %}
 {% if scaling != "half" and scaling != "power" %}
-    Word header[{{ 1 if scaling == "halves" else 4 }}];
+    Word header[{{ {"halves": 1, "sixes": 4, "bytes": "LENGTH / 64"}[scaling] }}];
 {% endif %}
-    int quarter;
+    // Which quarter it is, and its first step in the block.
+    u32 quarter, first;
 
     // The piece that starts at that byte of a block, of which each column has SIZE bytes.
     template <class T, int SIZE = 4>
@@ -68,12 +76,15 @@ struct Quarter {
         return *reinterpret_cast<const T*>(at.group + at.slot * SIZE + 16 * start);
     }
 
-    INLINE void fetch(Slot at, int which) {
+    INLINE void fetch(Slot at, u32 which, u32 k = 0) {
         quarter = which;
+        first = k % DEPTH / LENGTH * (LENGTH / 16);
 {% for plane in encoding.planes %}
   {% set name = ("low", "high")[loop.index0] %}
   {% if plane.run > 1 %}
-        UNROLL for (int i = 0; i < {{ steps * plane.bits // 8 }}; ++i) {{ name }}[i] = piece<Word>(at, {{ plane.start }} + 16 * i + 4 * quarter);
+        UNROLL for (int i = 0; i < sizeof {{ name }} / sizeof(Word); ++i) {
+            {{ name }}[i] = piece<Word>(at, {{ plane.start }} + 16 * (word<{{ plane.bits }}, {{ plane.run }}>(first) + i) + 4 * quarter);
+        }
   {% else %}
         {{ name }}[0] = piece<Word>(at, {{ plane.start }});
   {% endif %}
@@ -84,7 +95,7 @@ struct Quarter {
         powers = COLS == 4 ? piece<u32, 1>(at, 0) : COLS == 2 ? piece<u16, 1>(at, 0) : piece<unsigned char, 1>(at, 0);
 {% endif %}
 {% if scaling != "half" and scaling != "power" %}
-        UNROLL for (int i = 0; i < sizeof header / sizeof(Word); ++i) header[i] = piece<Word>(at, {{ scales }} + 4 * i);
+        UNROLL for (int i = 0; i < sizeof header / sizeof(Word); ++i) header[i] = piece<Word>(at, {{ scales }}{{ " + first" if scaling == "bytes" }} + 4 * i);
 {% endif %}
     }
 
@@ -93,83 +104,99 @@ struct Quarter {
 {% for plane in encoding.planes %}
   {% set name = ("low", "high")[loop.index0] %}
   {% if plane.run > 1 %}
-    {% set turn = "step / %d * %d" % (plane.run // 16, plane.bits) %}
-        const u32 {{ name }}s = {{ name }}[{{ turn }} / 8 * {{ plane.run // 16 }} + step % {{ plane.run // 16 }}][j] >> {{ turn }} % 8;
+        const u32 {{ name }}s = {{ name }}[word<{{ plane.bits }}, {{ plane.run }}>(step)][j] >> shift<{{ plane.bits }}, {{ plane.run }}>(first + step);
   {% else %}
         // The product spreads bits 0, 8, 1 and 9 over the bytes.
-        const u32 {{ name }}s = (high[0][j] >> 2 * quarter >> 16 * step & 0x303) * 0x8001;
+        const u32 highs = (high[0][j] >> 2 * quarter >> 16 * step & 0x303) * 0x8001;
   {% endif %}
 {% endfor %}
 {% if encoding.planes | length == 2 %}
-        return insert(lows, 0x0f0f0f0f, highs << 4 & {{ "%#x" % ((2 ** encoding.bits - 16) * 0x01010101) }});
+        return insert(lows, 0x0f0f0f0f, highs << 4 & (MASK - 15) * 0x01010101);
 {% else %}
         return lows{{ " ^ 0x80808080" if encoding.bits == 8 }};
 {% endif %}
     }
 
-    // The half of a word that holds a code, and where it lies in that.
-    INLINE u32 half_of(int j, int step, int byte) const {
-{% if encoding.bits == 4 %}
-        return low[step / {{ encoding.planes[0].run // 8 }} * {{ encoding.planes[0].run // 16 }} + step % {{ encoding.planes[0].run // 16 }}][j] >> byte / 2 * 16;
-{% else %}
-        return codes(j, step) >> byte / 2 * 16;
-{% endif %}
+    // Where a step lies in a plane with so many bits of a code, and with runs of so many bytes.
+    template <int PART, int RUN>
+    static INLINE u32 word(u32 step) { return step / (RUN / 16) * PART / 8 * (RUN / 16) + step % (RUN / 16); }
+    template <int PART, int RUN>
+    static INLINE u32 shift(u32 step) { return step / (RUN / 16) * PART % 8; }
+
+{% if scaling == "power" %}
+    INLINE u32 exponent(int j) const { return powers >> 8 * j & 255; }
+
+    INLINE float scale(int j, int) const {
+        return __uint_as_float(exponent(j) < 2 ? 0x200000 << exponent(j) : exponent(j) - 1 << 23);
     }
-    static INLINE int place(int step, int byte) { return byte % 2 * 8{{ " + step / %d %% 2 * 4" % (encoding.planes[0].run // 16) if encoding.bits == 4 }}; }
 
-    static constexpr int ZERO = {{ 128 if encoding.bits == 8 else encoding.zero }};
-    static constexpr u32 MASK = {{ 2 ** encoding.bits - 1 }};
-
-{% if scaling == "sixes" %}
+    // The value that gguf.dequantize gives. The bits of a code are those of a tiny float.
+    INLINE float value(int j, int step, int byte) const {
+        const float tiny = __uint_as_float((codes(j, step) >> 8 * byte & 15) * 0x10400000 & 0x81c00000);
+  {% if modest %}
+        return times(tiny, __uint_as_float(exponent(j) + 126 << 23));
+  {% else %}
+        return times(times(tiny, 0x1p127f), scale(j, step));
+  {% endif %}
+    }
+{% else %}
+  {% if scaling == "sixes" %}
     // The 6-bit integer for a step's scale, or if `second` for its least.
     INLINE float six(int j, int step, bool second) const {
         const u32 early = header[1 + second][j], late = header[3][j] >> 4 * second;
-        const u32 four = step < 8 ? early & 0x3f3f3f3f : insert(late, 0x0f0f0f0f, early >> 2 & 0x30303030);
+        // A branch here would keep the compiler from seeing that many values share this.
+        const u32 is_late = -((first | step) / 8);
+        const u32 four = early & 0x3f3f3f3f & ~is_late | insert(late, 0x0f0f0f0f, early >> 2 & 0x30303030) & is_late;
         float whole;
-        asm("cvt.rn.f32.u8 %0, %1;" : "=f"(whole) : "r"(four >> step / 2 % 4 * 8));
+        asm("cvt.rn.f32.u8 %0, %1;" : "=f"(whole) : "r"(four >> first / 2 % 4 * 8 >> step / 2 % 4 * 8));
         return whole;
     }
 
-{% endif %}
-{% if scaling in ("halves", "sixes") %}
-    // The scale, or if `second` the least, times a power of two.
-    INLINE float factor(int j, int step, bool second, float power) const {
-        const float half = widen(float16{u16(header[0][j] >> 16 * second)});
-  {% if scaling == "halves" %}
-        return power == 1 ? half : times(half, power);
-  {% else %}
-        return times(times(half, second ? -power : power), six(j, step, second));
   {% endif %}
-    }
-{% else %}
-    INLINE float scale(int j, int step) const {
-  {% if scaling == "half" %}
-        return half[j];
+    // If `raised`, times what the code of a modest weight lacks.
+    INLINE float scale(int j, int step, bool raised = false) const {
+        float factor = {{ "half[j]" if scaling in ("half", "bytes") else "widen(float16{u16(header[0][j])})" }};
+        if (raised) factor = times(times(factor, 0x1p125f), 1 << BITS + j % 2);
+  {% if scaling == "sixes" %}
+        return times(factor, six(j, step, false));
   {% elif scaling == "bytes" %}
-        return times(half[j], (signed char)(header[step / 4][j] >> step % 4 * 8));
+        return times(factor, (signed char)(header[step / 4][j] >> step % 4 * 8));
   {% else %}
-        const u32 e = powers >> 8 * j & 255;
-        return __uint_as_float(e < 2 ? 0x200000 << e : e - 1 << 23);
+        return factor;
   {% endif %}
     }
-{% endif %}
 
-    // The value that gguf.dequantize gives.
-    INLINE float value(int j, int step, int byte) const {
-{% if scaling == "power" %}
-        // The bits of a code are those of a tiny float.
-        const u32 code = codes(j, step) >> 8 * byte & 15;
-        return times(times(__uint_as_float(code * 0x10400000 & 0x81c00000), 0x1p127f), scale(j, step));
-{% else %}
-        // The code becomes the last digits of a power of two, where it lies.
-        const int shift = place(step, byte);
-        const u32 power = 150 - shift << 23, digits = insert(half_of(j, step, byte), MASK << shift, power);
-        const float code = plus(__uint_as_float(digits), -__uint_as_float(power | ZERO << shift));
-  {% if scaling in ("halves", "sixes") %}
-        return times(code, factor(j, step, false, 1), factor(j, step, true, 1));
+    INLINE float least(int j, int step) const {
+  {% if scaling == "halves" %}
+        return widen(float16{u16(header[0][j] >> 16)});
+  {% elif scaling == "sixes" %}
+        return times(widen(float16{u16(header[0][j] >> 16 ^ 0x8000)}), six(j, step, true));
   {% else %}
-        return times(code, scale(j, step));
+        return -0.0f;
   {% endif %}
-{% endif %}
     }
+
+    // The value that gguf.dequantize gives, but for the sign of a zero.
+    INLINE float value(int j, int step, int byte) const {
+  {% if modest %}
+        // At the top of 24 bits a code is a tiny float, which a modest scale can make up for.
+    {% if encoding.bits == 4 %}
+        const u32 tops = low[word<4, {{ run }}>(step)][j] << 4 - shift<4, {{ run }}>(first + step) & 0xf0f0f0f0;
+    {% else %}
+        const u32 tops = codes(j, step) << 8 - BITS;
+    {% endif %}
+        // An odd column's is moved by the multiplier, which is idle, and ends up a bit lower.
+        const u32 factors = 0x8000u << byte % 2 * 16;
+        const u32 moved = byte < 2 ? __dp2a_lo(factors, tops, 0u) : __dp2a_hi(factors, tops, 0u);
+        const float tiny = __uint_as_float(j % 2 ? moved : __byte_perm(tops, 0, 0x4044 + 0x100 * byte));
+        return times(tiny, scale(j, step, true), ZERO ? times(scale(j, step), -ZERO) : least(j, step));
+  {% else %}
+        // A code becomes the last digits of a power of two, where it lies.
+        const int place = byte % 2 * 8;
+        const u32 power = 150 - place << 23, digits = insert(codes(j, step) >> byte / 2 * 16, MASK << place, power);
+        const float whole = plus(__uint_as_float(digits), -__uint_as_float(power | ZERO << place));
+        return times(whole, scale(j, step), least(j, step));
+  {% endif %}
+    }
+{% endif %}
 };

@@ -24,11 +24,10 @@ fn word_of(at: u32, start: u32) -> vec4u {
 // Four codes, each in the low bits of a byte{{ ", and other bits above them" if encoding.bits == 4 }}.
 fn codes_of(at: u32, part: u32, quarter: u32) -> vec4u {
 {% for plane in encoding.planes %}
-  {% set name = ("low", "high")[loop.index0] %}
-  {% if plane.run > 1 %}
-    let {{ name }}_turn = part / {{ plane.run // 16 }}u * {{ plane.bits }}u;
-    let {{ name }}_start = {{ plane.start }}u + {{ name }}_turn / 8u * {{ plane.run }}u + part % {{ plane.run // 16 }}u * 16u;
-    let {{ name }} = word_of(at, {{ name }}_start + 4u * quarter) >> vec4u({{ name }}_turn % 8u);
+  {% set name, parts = ("low", "high")[loop.index0], plane.run // 16 %}
+  {% if parts %}
+    let {{ name }}_start = {{ plane.start }}u + part / {{ parts * 8 // plane.bits }}u * {{ plane.run }}u + part % {{ parts }}u * 16u;
+    let {{ name }} = word_of(at, {{ name }}_start + 4u * quarter) >> vec4u(part / {{ parts }}u * {{ plane.bits }}u % 8u);
   {% else %}
     // The product spreads bits 0, 8, 1 and 9 over the bytes.
     let high = ((word_of(at, {{ plane.start }}u) >> vec4u(16u * part + 2u * quarter)) & vec4u(0x303u)) * 0x8001u;
