@@ -169,11 +169,11 @@ def test_a_product_keeps_to_the_limit_on_memory(native, monkeypatch):
     assert_same(ag.matmul(a, weight), reference.matmul(a, expanded("q6_k", blocks)))
 
 
-@pytest.mark.parametrize("gpu", ["webgpu", pytest.param("vulkan")], indirect=True)
+@pytest.mark.parametrize("gpu", ["webgpu", "vulkan"], indirect=True)
 @pytest.mark.parametrize("mode", ["fast", "exact"])
 def test_a_weight_may_be_larger_than_a_buffer(gpu, mode, monkeypatch):
-    monkeypatch.setattr(gpu._backend, "largest_array", 1 << 15)
-    blocks, a = random_blocks("q5_0", 128, 1000), values((2, 128))
+    monkeypatch.setattr(gpu._backend, "largest_array", 1 << 19)
+    blocks, a = random_blocks("q5_0", 2048, 1000), values((2, 2048))
     weight = ag.pack(stored("q5_0", blocks), mode=mode, device=gpu)
     assert len(weight._tensor.buffer.buffers) == 3
     assert_same(weight.numpy(), expanded("q5_0", blocks))

@@ -1,5 +1,7 @@
 """Each kernel that reads a quantised weight, forced, in each format."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 
@@ -9,6 +11,7 @@ from anygemm.backends.gpu import mode as gpu_mode
 from anygemm.backends.gpu.families.decode import Decode
 from anygemm.backends.gpu.families.tiny import Tiny
 from anygemm.backends.wgsl import profiles
+from anygemm.core.modes import MODES
 from anygemm.core.quantised import ENCODINGS
 from anygemm.runtime import discovery
 from anygemm.spec import reference
@@ -17,19 +20,23 @@ from tests.support.helpers import BF16, F16, F32, assert_close, assert_same, sur
 from tests.support.quantised import assert_values, expanded, random_blocks, stored
 
 
-def each_decoder(mode):
-    """Parametrises `gpu` and `config`. The quick suite has one config of the portable kernel."""
+def each_decoder(formats):
+    """Parametrises `gpu`, `config`, the strictest `mode` that it has, and the format's `name`."""
     cases = []
-    for name in "webgpu", "vulkan", "cuda":
-        if name == "cuda":
-            costs = [it.profile.costs for it in discovery.find(name).backends[:1]]
-        else:
-            costs = [profiles.H100.costs]
-        for at, config in enumerate(it for x in costs for it in x.get(f"{mode}, quantised", ())):
-            marks = [pytest.mark.long] * (name == "vulkan" or (name == "webgpu" and at > 0))
-            label = f"{name}-{config}".replace(" ", ",")
-            cases.append(pytest.param(name, config, id=label, marks=marks))
-    return pytest.mark.parametrize(("gpu", "config"), cases, indirect=["gpu"])
+    for kind in "webgpu", "vulkan", "cuda":
+        found = [it.profile for it in discovery.find(kind).backends[:1]] if kind == "cuda" else []
+        modes = {
+            config: mode
+            for profile in (found if kind == "cuda" else [profiles.H100])
+            for mode in MODES
+            for config in profile.costs.get(f"{mode}, quantised", ())
+        }
+        for (config, mode), name in product(modes.items(), formats):
+            quick = kind == "cuda" or (config.tile[0] == 1 and name in ("q4_k", "mxfp4"))
+            label = f"{kind}-{config}-{name}".replace(" ", ",")
+            marks = () if quick else pytest.mark.long
+            cases.append(pytest.param(kind, config, mode, name, id=label, marks=marks))
+    return pytest.mark.parametrize(("gpu", "config", "mode", "name"), cases, indirect=["gpu"])
 
 
 def type_for(config, name):
@@ -38,79 +45,72 @@ def type_for(config, name):
     return (BF16, F16)[turn % 2] if config.native else (F32, F16, BF16)[turn % 3]
 
 
-def check(gpu, config, name, mode, dtype, shape, splits=1, aligned=True):
+def check(gpu, config, name, mode, dtype, shape, splits=1, odd=False):
+    """If `odd`, with an epilogue and with nothing aligned."""
     m, k, n = shape
-    blocks = random_blocks(name, k, n, 1)
+    blocks, a = random_blocks(name, k, n, 1), values((2, m, k), 2, dtype)
     weight = ag.pack(stored(name, blocks), mode=mode, device=gpu)
-    a, bias = values((2, m, k), 2, dtype), values(n, 3)
-    rows = surrounded(a, gpu, aligned=aligned).view
-    out = surrounded(np.full((2, m, n), np.nan, F32), gpu, 77, aligned=aligned)
+    terms = {"bias": values(n, 3), "c": values((2, m, 1), 4), "alpha": 0.5} if odd else {}
+    rows = surrounded(a, gpu, aligned=not odd).view
+    out = surrounded(np.full((2, m, n), np.nan, dtype if odd else F32), gpu, 77, aligned=not odd)
     with force(gpu, config, splits):
-        assert str(config) in ag.explain(rows, weight, bias=bias, alpha=0.5, out=out.view)
-        ag.matmul(rows, weight, bias=bias, alpha=0.5, out=out.view)
+        assert str(config) in ag.explain(rows, weight, out=out.view, **terms)
+        ag.matmul(rows, weight, out=out.view, **terms)
     out.assert_guards_intact()
+    b = expanded(name, blocks, F32 if mode == "fast" and isinstance(config, Decode) else dtype)
     if mode == "fast":
-        b = expanded(name, blocks, dtype if config.native else F32)
-        assert_close(out.view, a, b, bias=bias, alpha=0.5)
+        assert_close(out.view, a, b, **terms)
     else:
-        b, terms = expanded(name, blocks, dtype), {"bias": bias, "alpha": 0.5}
-        assert_same(out.view, ag.matmul(a, b, mode=mode, out_dtype=F32, device="cpu", **terms))
+        assert_same(out.view, reference.matmul(a, b, mode=mode, out_dtype=out.view.dtype, **terms))
 
 
-def check_config(gpu, config, name, mode):
+@each_decoder(ENCODINGS)
+def test_config(gpu, config, mode, name):
     dtype, (rows, cols), depth = type_for(config, name), config.tile, ENCODINGS[name].depth
     # A ragged second tile each way, and a last trip with one block. Then less than one of each.
-    n = max(cols + 16, 144) - 4
-    check(gpu, config, name, mode, dtype, (rows + rows // 2 + 1, 3 * config.step + depth, n))
+    shape = rows + min(rows // 2, 8) + 1, 3 * config.step + depth, max(cols + 16, 144) - 4
+    check(gpu, config, name, mode, dtype, shape)
     check(gpu, config, name, mode, dtype, (1, depth, 16))
-
-
-@pytest.mark.parametrize("name", ENCODINGS)
-@each_decoder("fast")
-def test_config_in_fast(gpu, config, name):
-    check_config(gpu, config, name, "fast")
     with force(gpu, config):
-        assert_values(gpu, name, "fast", type_for(config, name), rounds=config.native)
+        assert_values(gpu, name, mode, dtype, rounds=config.native or mode != "fast")
 
 
-@each_decoder("fast")
-def test_config_with_a_split_and_odd_strides(gpu, config):
-    shape = 3, 4 * config.step + 32, 3 * 16 - 1
-    check(gpu, config, "q5_0", "fast", BF16, shape, splits=3, aligned=False)
+@each_decoder(["q5_0"])
+def test_config_with_a_split_an_epilogue_and_odd_strides(gpu, config, mode, name):
+    mode = "fast" if mode == "tensor" else mode
+    check(gpu, config, name, mode, BF16, (3, 4 * config.step + 32, 47), splits=3, odd=True)
 
 
-@pytest.mark.parametrize("name", ENCODINGS)
-@each_decoder("exact")
-def test_config_in_exact(gpu, config, name):
-    check_config(gpu, config, name, "exact")
-    with force(gpu, config):
-        assert_values(gpu, name, "exact", type_for(config, name))
+@pytest.mark.parametrize("rows", [1, 70])
+def test_segments_of_a_long_k(cuda, rows):
+    blocks, a = random_blocks("q4_0", 65536 + 16384 + 96, 16), values((rows, 82016), 2, BF16)
+    weight = ag.pack(stored("q4_0", blocks), mode="tensor", device=cuda)
+    expected = ag.matmul(a, expanded("q4_0", blocks, BF16), mode="tensor", device="cpu")
+    for aligned in True, False:
+        assert_same(ag.matmul(surrounded(a, cuda, aligned=aligned).view, weight), expected)
 
 
-@pytest.mark.parametrize("name", ENCODINGS)
-@each_decoder("tensor")
-def test_config_in_tensor(gpu, config, name):
-    check_config(gpu, config, name, "tensor")
-    with force(gpu, config):
-        assert_values(gpu, name, "tensor", type_for(config, name))
+def test_a_block_goes_on_from_tile_to_tile(cuda):
+    blocks, a = random_blocks("q4_0", 288, 1 << 15), values((20, 288), 2, BF16)
+    weight = ag.pack(stored("q4_0", blocks), mode="tensor", device=cuda)
+    expected = ag.matmul(a, expanded("q4_0", blocks, BF16), mode="tensor", device=cuda)
+    assert_same(ag.matmul(a, weight), expected)
 
 
-@each_decoder("tensor")
-def test_segments_of_a_long_k(gpu, config):
-    check(gpu, config, "q4_0", "tensor", BF16, (3, 65536 + 16384 + 96, 32), aligned=False)
-
-
-@pytest.mark.parametrize("name", ENCODINGS)
-def test_expansion(native_gpu, name):
-    dtype = (F32, F16, BF16)[list(ENCODINGS).index(name) % 3]
+@pytest.mark.parametrize(
+    "name", [pytest.param(it, marks=[pytest.mark.long] * (it != "q5_k")) for it in ENCODINGS]
+)
+@pytest.mark.parametrize("mode", ["fast", "exact"])
+def test_expansion(native_gpu, mode, name):
+    dtype = (F32, F16, BF16)[(list(ENCODINGS).index(name) + len(mode)) % 3]
     with force(native_gpu, Tiny(2)):
-        assert_values(native_gpu, name, "exact", dtype)
+        assert_values(native_gpu, name, mode, dtype)
 
 
-@pytest.mark.parametrize("n", [1, 5, 37, 100])
-def test_a_narrow_weight_has_no_panels(gpu, n):
-    check(gpu, Decode(1, 8, 8, 2 if gpu.id[0] == "c" else 4), "q4_0", "fast", F32, (2, 160, n))
-    check(gpu, Tiny(2), "q4_0", "exact", F32, (2, 160, n))
+def test_a_narrow_weight_has_no_panels(native_gpu):
+    decode = Decode(1, 8, 8, 2 if native_gpu.id.startswith("cuda") else 4)
+    for n, config in product((1, 5, 37, 101), (decode, Tiny(2))):
+        check(native_gpu, config, "q4_0", "fast", F32, (2, 160, n))
 
 
 def test_expansion_keeps_to_the_workspace(native_gpu, monkeypatch):
@@ -131,3 +131,11 @@ def test_groups_have_the_documented_layout():
     for word, piece in enumerate(group[32:].reshape(4, 16, 4)):
         k = 2 * word + np.array([0, 8, 1, 9])
         np.testing.assert_array_equal(piece, blocks[16:, 1, 2 + k])
+
+
+@pytest.mark.parametrize("name", ENCODINGS)
+def test_one_large_scale_is_enough_to_lose_the_short_loader(name):
+    encoding, blocks = ENCODINGS[name], random_blocks(name, 512, 40)
+    assert groups.placed(blocks, encoding).format.modest
+    blocks[33, 1, encoding.halves[0] + 1 if encoding.halves else 0] = 0xB4
+    assert not groups.placed(blocks, encoding).format.modest

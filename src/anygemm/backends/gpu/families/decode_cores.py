@@ -33,7 +33,7 @@ class _DecodeCores(TensorCores):
         return along_k and in_panels and super().takes(problem)
 
     def suits(self, problem: Problem) -> bool:
-        return self.bm < 2 * max(problem.m, 8)
+        return self.bm < 4 * max(problem.m, 3)
 
 
 @dataclass(frozen=True)
