@@ -161,12 +161,13 @@ def test_empty_products(native, mode, m, k, n):
 
 
 def test_a_product_keeps_to_the_limit_on_memory(native, monkeypatch):
-    blocks, a = random_blocks("q6_k", 256, 528), values((300, 256))
+    blocks, a = random_blocks("q6_k", 256, 640), values((300, 256))
     weight = ag.pack(stored("q6_k", blocks), mode="exact", device=native)
     native.empty_cache()
-    monkeypatch.setenv("ANYGEMM_MEMORY_LIMIT", str(native.memory_used() + 400_000))
-    assert "in blocks" in ag.explain(a, weight) or native.id == "cpu"
+    limit = native.memory_used() + 600_000  # less than the result, and than the expanded weight
+    monkeypatch.setenv("ANYGEMM_MEMORY_LIMIT", str(limit))
     assert_same(ag.matmul(a, weight), reference.matmul(a, expanded("q6_k", blocks)))
+    assert native.memory_used() <= limit
 
 
 @pytest.mark.parametrize("gpu", ["webgpu", "vulkan"], indirect=True)

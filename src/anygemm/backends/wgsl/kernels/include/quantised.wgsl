@@ -143,14 +143,20 @@ fn magnitude(code: vec4u) -> vec4u {
     return (vec4u(0xc8643210u) >> ((code & vec4u(7u)) * 4u)) & vec4u(15u);
 }
 {% else %}
-// The code in a byte, less its zero. It becomes the last digits of a power of two, where it lies.
+{% set mask, zero = 2 ** encoding.bits - 1, 128 if encoding.bits == 8 else encoding.zero %}
+// The code in a byte, less its zero.
 fn whole_number(codes: vec4u, byte: u32) -> vec4f {
+  {% if arithmetic != "fused" %}
+    return vec4f(bitcast<vec4i>((codes >> vec4u(8u * byte)) & vec4u({{ mask }}u)) - {{ zero }});
+  {% else %}
+    // It becomes the last digits of a power of two, where it lies.
     let shift = byte % 2u * 8u;
     let power = (150u - shift) << 23u;
     // One instruction can mask and insert, but it takes only one constant.
     let unknown_zero = p.splits >> 31u;
-    let digits = ((codes >> vec4u(byte / 2u * 16u)) & vec4u({{ 2 ** encoding.bits - 1 }}u << shift)) | vec4u(power + unknown_zero);
-    return bitcast<vec4f>(digits) - bitcast<f32>(power | ({{ 128 if encoding.bits == 8 else encoding.zero }}u << shift));
+    let digits = ((codes >> vec4u(byte / 2u * 16u)) & vec4u({{ mask }}u << shift)) | vec4u(power + unknown_zero);
+    return bitcast<vec4f>(digits) - bitcast<f32>(power | ({{ zero }}u << shift));
+  {% endif %}
 }
 {% endif %}
 
