@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ....core.problem import Problem
+from ....core.quantised import ENCODINGS
 from .. import groups
 from ..family import Config, Workgroup, powers
 from ..launch import Boxes
@@ -12,7 +13,7 @@ from .tensor_cores import TensorCores, has_aligned_rows
 from .wgmma import Wgmma
 
 #: A slab of 16 columns in the widest format.
-_PANEL_BYTES = 16 * max(groups.DEEPEST // it.depth * it.nbytes for it in groups.ENCODINGS.values())
+_PANEL_BYTES = 16 * max(groups.DEEPEST // it.depth * it.nbytes for it in ENCODINGS.values())
 
 
 @dataclass(frozen=True)
