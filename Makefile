@@ -40,7 +40,7 @@ $(LAVAPIPE)/bin/spirv-val: | setup
 	    echo "See https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html" >&2; \
 	    exit 1; }
 	micromamba create --yes --quiet --prefix $(LAVAPIPE) --override-channels -c conda-forge \
-	    mesa-lavapipe=26 spirv-tools
+	    mesa-lavapipe=26 spirv-tools vulkan-validation-layers
 
 lint: setup
 	$(BIN)/ruff check

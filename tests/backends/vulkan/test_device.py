@@ -1,10 +1,12 @@
 """What is particular to Vulkan: its limits, its copies, its cache and its faults."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,7 +18,7 @@ from anygemm.backends.gpu.family import Limits
 from anygemm.backends.gpu.launch import Kernel
 from anygemm.backends.vulkan import native, staging
 from anygemm.backends.vulkan.device import Vulkan
-from anygemm.backends.wgsl import pacing
+from anygemm.backends.wgsl import dispatching, pacing
 from anygemm.runtime import discovery
 from anygemm.tools.bench import runner as bench
 from anygemm.tools.tuning import runner as tuner
@@ -114,7 +116,7 @@ def test_the_wait_for_work_that_never_ends_can_be_interrupted(vulkan, wait, monk
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with monkeypatch.context() as patch:
-            patch.setattr(vulkan._backend._queue._vk, "WaitSemaphores", never)
+            patch.setattr(vulkan._backend._queue.vk, "WaitSemaphores", never)
             with pytest.raises(KeyboardInterrupt):
                 wait(y)
     finally:
@@ -128,7 +130,7 @@ def test_a_lost_device_is_reported_and_opens_again(like, lost):
     x = ag.asarray(a, device=device)
     y = x @ x
     device.synchronize()
-    vk = device._backend._queue._vk
+    vk = device._backend._queue.vk
     wait, vk.WaitSemaphores = vk.WaitSemaphores, lambda *_: native.DEVICE_LOST if lost else -1
     if lost:
         vk.DeviceWaitIdle = lambda _: native.DEVICE_LOST
@@ -171,6 +173,43 @@ def test_a_forked_child_can_exit_in_the_ordinary_way(vulkan):
         print(os.wait()[1], x.numpy().sum())
     """
     assert run(text) == ["0", "3.0"]
+
+
+@pytest.mark.parametrize("barriers", [True, False])
+def test_khronos_validation_finds_a_fault_only_without_the_barriers(vulkan, barriers):
+    text = f"""
+        import anygemm as ag
+        from anygemm.backends.vulkan import commands
+        if not {barriers}:
+            commands._BETWEEN_KERNELS = commands._barrier(2, 2, 0, 0)
+        x = y = ag.asarray(ag.random((8, 8), 1, device="vulkan").numpy(), device="vulkan")
+        for _ in range(70):
+            y = ag.matmul(x, x, c=y)
+        x._tensor.backend.measure(lambda: x @ x, 2, before=lambda: x @ x)
+        x.device.empty_cache()
+        print(y.numpy().size)
+    """
+    tools = Path(shutil.which("spirv-val")).parents[1]
+    said = run(
+        text,
+        LD_LIBRARY_PATH=str(tools / "lib"),
+        VK_LAYER_PATH=str(tools / "share/vulkan/explicit_layer.d"),
+        VK_INSTANCE_LAYERS="VK_LAYER_KHRONOS_validation",
+        VK_VALIDATION_VALIDATE_SYNC="1",
+        VK_VALIDATION_SYNCVAL_SHADER_ACCESSES_HEURISTIC="1",
+    )
+    assert said == ["64"] if barriers else "SYNC-HAZARD-READ-AFTER-WRITE" in said
+
+
+def test_descriptor_sets_are_reused_but_not_while_their_work_waits(like, monkeypatch):
+    monkeypatch.setattr(dispatching, "MOST_BOUND", 2)
+    device = like()
+    xs = [ag.asarray(np.full((4, 4), at, np.float32), device=device) for at in range(30)]
+    for _ in range(12):
+        ys = [x @ x for x in xs]
+        assert [y.numpy()[0, 0] for y in ys] == [4 * at * at for at in range(30)]
+    made = [kind for kind, _ in device._backend._dispatcher._descriptors._made]
+    assert made.count("DescriptorPool") == 1
 
 
 def test_bench_times_it_by_its_own_timer(vulkan):

@@ -11,7 +11,8 @@ from ..wgsl.device import PortableGpu
 from ..wgsl.host_bytes import HostBytes
 from . import library, native, profiles
 from .cards import Card
-from .dispatches import Dispatcher, Pipeline
+from .commands import Pipeline
+from .dispatches import Dispatcher
 from .pool import Pool, Raw
 from .queue import Queue
 
@@ -85,7 +86,6 @@ class Vulkan(PortableGpu):
         # SlangPy keeps every device until it is closed, and a lost one still holds memory.
         self._dispatcher.unbind()
         self._pool.abandon()
-        self._queue.drop_staging()
         with suppress(RuntimeError):
             self._device.close()
         super()._close()

@@ -47,7 +47,8 @@ def struct(kind: int | None = None, /, **fields: Any) -> Any:
 
 
 class Functions:
-    """The functions of an instance, by their names less `vk`. They let other threads run.
+    """The functions of an instance, by their names less `vk`. Those that may wait let other
+    threads run.
 
     A Python integer is passed in 32 bits, so a handle or a size must come in a ctypes type.
     """
@@ -59,7 +60,8 @@ class Functions:
         address = _look_up()(self.handle, f"vk{name}".encode())
         if not address:
             raise AttributeError(f"the Vulkan driver has no vk{name}")
-        function = vars(self)[name] = ctypes.CFUNCTYPE(c_int32)(address)
+        kind = ctypes.PYFUNCTYPE if name.startswith("Cmd") else ctypes.CFUNCTYPE
+        function = vars(self)[name] = kind(c_int32)(address)
         return function
 
 

@@ -14,7 +14,7 @@ _SPARE = 256
 
 
 class Raw:
-    """SlangPy frees a buffer with its last reference, so only this and its bindings hold one."""
+    """SlangPy frees a buffer with its last reference, so only this holds one."""
 
     __slots__ = ("_buffer", "_device", "size")
 
@@ -25,10 +25,11 @@ class Raw:
         )
         self._device, self.size = device, size
 
-    def on(self, device: Any) -> Any:
+    def on(self, device: Any) -> int:
+        """Its VkBuffer."""
         if device is not self._device:
             raise DeviceError("this array was on the GPU when that was lost; make it again")
-        return self._buffer
+        return int(self._buffer.native_handle.value)
 
     def destroy(self) -> None:
         self._buffer = None

@@ -9,7 +9,7 @@ from typing import Any
 from ...core import interrupts
 from ..wgsl.batches import IN_FLIGHT, Batches
 from ..wgsl.host_bytes import HostBytes
-from . import native, staging
+from . import commands, native, staging
 from .library import slangpy
 from .staging import Stage
 
@@ -22,17 +22,23 @@ class Queue(Batches):
     def __init__(self, device: Any, memory_types: tuple[int, ...]) -> None:
         super().__init__()
         instance, _, handle = (it.value for it in device.native_handles)
-        self._device, self._handle = device, c_void_p(handle)
-        self._vk = native.Functions(instance)
-        self._new_stage = partial(Stage, self._vk, self._handle, memory_types)
+        self._device, self.handle = device, c_void_p(handle)
+        self.vk = native.Functions(instance)
+        self._new_stage = partial(Stage, self.vk, self.handle, memory_types)
         #: The one that was used first comes first.
         self._stages: deque[Stage] = deque()
+        device.register_device_close_callback(lambda _: self.drop_staging())
         self._encoder: Any = None
+        #: Whether the last command was a barrier between kernels.
+        self._fenced = False
+        #: The dispatches of the encoder, and those of each ticket, which hold their descriptors.
+        self._recorded: list[Any] = []
+        self._running: deque[list[Any]] = deque()
         # Each submission raises this counter to its ticket.
         self._fence, self._sent = device.create_fence(), 0
         self._counter = pointer(c_uint64(self._fence.native_handle.value))
 
-    def write(self, buffer: Any, data: HostBytes) -> None:
+    def write(self, buffer: int, data: HostBytes) -> None:
         self._send()
         # Behind a running product, the host goes on filling chunks. Else it reuses a few.
         self._computing = self._computing and not self._is_done(self._sent)
@@ -41,10 +47,10 @@ class Queue(Batches):
             chunk, stage = data[start : start + staging.CHUNK], self._take_stage()
             self._stages.append(stage)
             chunk.copy_to(stage.bytes)
-            self._copy(stage, stage.upload, buffer, start, chunk.size)
+            self._copy(stage, stage.buffer.value, 0, buffer, start, chunk.size)
             self.submit(ahead)
 
-    def read(self, buffer: Any, start: int, data: HostBytes) -> None:
+    def read(self, buffer: int, start: int, data: HostBytes) -> None:
         starts = deque(range(0, data.size, staging.CHUNK))
         # These are kept out of `_stages` for the time, in case a signal's handler copies too.
         asked: deque[tuple[Stage, HostBytes]] = deque()
@@ -53,7 +59,7 @@ class Queue(Batches):
                 while starts and len(asked) < 2:
                     at, stage = starts.popleft(), self._take_stage()
                     asked.append((stage, chunk := data[at : at + staging.CHUNK]))
-                    self._copy(stage, stage.download, buffer, start + at, chunk.size)
+                    self._copy(stage, buffer, start + at, stage.buffer.value, 0, chunk.size)
                 stage, chunk = asked[0]
                 interrupts.wait(partial(self._is_done, stage.ticket))
                 chunk.copy_from(stage.bytes)
@@ -73,7 +79,7 @@ class Queue(Batches):
             self._device.wait_for_idle()
 
     def is_lost(self) -> bool:
-        return bool(self._vk.DeviceWaitIdle(self._handle) == native.DEVICE_LOST)
+        return bool(self.vk.DeviceWaitIdle(self.handle) == native.DEVICE_LOST)
 
     def measure(
         self, work: Callable[[], object], repeats: int, before: Callable[[], object] | None
@@ -106,6 +112,9 @@ class Queue(Batches):
             if before:
                 before()
             sent = self._sent
+            # The barrier that parts the work from what came before is no part of it.
+            self._commands().execute_callback(partial(commands.barrier, self.vk))
+            self._fenced = True
             self._commands().write_timestamp(stamps, at)
             work()
             self._commands().write_timestamp(stamps, at + 1)
@@ -119,8 +128,8 @@ class Queue(Batches):
             return self._stages.popleft()
         return self._new_stage()
 
-    def _copy(self, stage: Stage, way: Any, buffer: Any, start: int, size: int) -> None:
-        self._commands().execute_callback(partial(way, buffer.native_handle.value, start, size))
+    def _copy(self, stage: Stage, *places: int) -> None:
+        self._commands().execute_callback(partial(commands.copy, self.vk, *places))
         self._send()
         stage.ticket = self._sent
 
@@ -135,17 +144,20 @@ class Queue(Batches):
                 )
             self._sent = ticket
             self._tickets.append(ticket)
+            self._running.append(self._recorded)
+            self._recorded = []
 
     def _wait(self) -> None:
         # `submit` asks again, so the wait need only be short enough for Ctrl-C.
         if self._is_done(self._tickets[0], 0.05):
             self._tickets.popleft()
+            self._running.popleft()
 
     def _is_done(self, ticket: int, seconds: float = 0) -> bool:
         """SlangPy's own wait would keep every other thread out of Python."""
         request = _Wait(count=1, fences=self._counter, values=pointer(c_uint64(ticket)))
         patience = c_uint64(int(seconds * 1e9))
-        return not native.check(self._vk.WaitSemaphores(self._handle, byref(request), patience))
+        return not native.check(self.vk.WaitSemaphores(self.handle, byref(request), patience))
 
     def _commands(self) -> Any:
         """The encoder, with every dispatch recorded."""
@@ -153,10 +165,10 @@ class Queue(Batches):
             with native.failures:
                 self._encoder = self._device.create_command_encoder()
         if self._waiting:
-            compute = self._encoder.begin_compute_pass()
-            for pipeline, root, groups in self._waiting:
-                compute.bind_pipeline(pipeline, root)
-                compute.dispatch_compute(groups)
-            compute.end()
-            self._waiting = []
+            waiting, self._waiting = self._waiting, []
+            self._encoder.execute_callback(
+                partial(commands.dispatch, self.vk, waiting, self._fenced)
+            )
+            self._recorded += waiting
+            self._fenced = False
         return self._encoder

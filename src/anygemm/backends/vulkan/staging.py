@@ -4,7 +4,6 @@ SlangPy's own is not cached by the CPU, which then reads it very slowly, and it 
 """
 
 from ctypes import byref, c_uint8, c_uint32, c_uint64, c_void_p
-from typing import Any
 
 import numpy as np
 
@@ -15,14 +14,10 @@ CHUNK = 8 << 20
 
 _VISIBLE_AND_COHERENT, _CACHED = 6, 8
 _TRANSFER_BOTH_WAYS = 3
-_ALL_COMMANDS, _HOST = 1 << 16, 1 << 14
-_READ, _WRITE = 1 << 15, 1 << 16
 
 _Buffer = struct(12, flags=c_uint32, size=c_uint64, usage=c_uint32, _sharing=c_uint32 * 5)
 _Needs = struct(size=c_uint64, alignment=c_uint64, types=c_uint32)
 _Allocation = struct(5, size=c_uint64, type=c_uint32)
-_Region = struct(source=c_uint64, target=c_uint64, size=c_uint64)
-_BARRIER = struct(46, after=c_uint32, before=c_uint32)(after=_WRITE, before=_READ | _WRITE)
 
 
 class Stage:
@@ -30,13 +25,13 @@ class Stage:
 
     def __init__(self, vk: Functions, device: c_void_p, memory_types: tuple[int, ...]) -> None:
         self._vk, self._device = vk, device
-        self._buffer, self._memory = c_uint64(), c_uint64()
+        self.buffer, self._memory = c_uint64(), c_uint64()
         #: That of the last submission that uses it.
         self.ticket = 0
         needs, address = _Needs(), c_void_p()
         request = _Buffer(size=CHUNK, usage=_TRANSFER_BOTH_WAYS)
-        check(vk.CreateBuffer(device, byref(request), None, byref(self._buffer)))
-        vk.GetBufferMemoryRequirements(device, self._buffer, byref(needs))
+        check(vk.CreateBuffer(device, byref(request), None, byref(self.buffer)))
+        vk.GetBufferMemoryRequirements(device, self.buffer, byref(needs))
         able = (
             (not flags & _CACHED, at)
             for at, flags in enumerate(memory_types)
@@ -44,25 +39,11 @@ class Stage:
         )
         request = _Allocation(size=needs.size, type=min(able)[1])
         check(vk.AllocateMemory(device, byref(request), None, byref(self._memory)))
-        check(vk.BindBufferMemory(device, self._buffer, self._memory, c_uint64()))
+        check(vk.BindBufferMemory(device, self.buffer, self._memory, c_uint64()))
         check(vk.MapMemory(device, self._memory, c_uint64(), c_uint64(CHUNK), 0, byref(address)))
         self.bytes = np.asarray((c_uint8 * CHUNK).from_address(address.value or 0))
 
-    def upload(self, buffer: int, start: int, size: int, commands: Any) -> None:
-        self._copy(commands, self._buffer, c_uint64(buffer), _Region(0, start, size))
-
-    def download(self, buffer: int, start: int, size: int, commands: Any) -> None:
-        self._copy(commands, c_uint64(buffer), self._buffer, _Region(start, 0, size))
-
     def free(self) -> None:
         del self.bytes
-        self._vk.DestroyBuffer(self._device, self._buffer, None)
+        self._vk.DestroyBuffer(self._device, self.buffer, None)
         self._vk.FreeMemory(self._device, self._memory, None)
-
-    def _copy(self, commands: Any, source: c_uint64, target: c_uint64, region: Any) -> None:
-        """SlangPy does not know of this copy, so it gets barriers of its own."""
-        handle, stages = c_void_p(commands.value), (_ALL_COMMANDS, _ALL_COMMANDS | _HOST)
-        barrier = (handle, *stages, 0, 1, byref(_BARRIER), 0, None, 0, None)
-        self._vk.CmdPipelineBarrier(*barrier)
-        self._vk.CmdCopyBuffer(handle, source, target, 1, byref(region))
-        self._vk.CmdPipelineBarrier(*barrier)
