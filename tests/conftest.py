@@ -10,7 +10,7 @@ import pytest
 
 import anygemm as ag
 from anygemm.backends.cuda import cards
-from anygemm.runtime import discovery
+from anygemm.runtime import discovery, shortcuts
 
 pytest.register_assert_rewrite("tests.support")
 
@@ -150,3 +150,9 @@ def _no_tuning(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _no_device_setting(monkeypatch):
     monkeypatch.delenv("ANYGEMM_DEVICE", raising=False)
+
+
+@pytest.fixture(autouse=True)
+def _no_shortcuts():
+    """A repeated call would pass by what a test patches, and keep an earlier test's device open."""
+    shortcuts.known.clear()

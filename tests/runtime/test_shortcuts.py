@@ -21,7 +21,6 @@ from tests.support.helpers import BF16, F16, F32, F64, assert_close, assert_same
 def checks(monkeypatch):
     """Grows with each call that takes the long way."""
     seen, check = [], arguments.check
-    shortcuts.known.clear()
     monkeypatch.setattr(arguments, "check", lambda *given: seen.append(1) or check(*given))
     return seen
 
@@ -30,7 +29,9 @@ def there(device, *shapes, dtype=F32, seed=0):
     return [ag.asarray(values(it, seed + at, dtype), device=device) for at, it in enumerate(shapes)]
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(
+    "mode", [it if it == "fast" else pytest.param(it, marks=pytest.mark.long) for it in MODES]
+)
 def test_other_arrays_of_the_same_kind_are_not_checked_again(native, mode, checks):
     def calls(seed):
         a, b, c, bias = there(native, (5, 32), (32, 8), (5, 8), 8, dtype=type_for(mode), seed=seed)
@@ -163,7 +164,6 @@ def test_what_the_checks_refuse_is_still_refused(native, good, bad):
         return ag.matmul(a, a, **keywords | made)
 
     [a], messages = there(native, (8, 8)), []
-    shortcuts.known.clear()
     for _ in range(2):
         with pytest.raises((TypeError, ValueError)) as refusal:
             call(bad)

@@ -7,7 +7,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import anygemm as ag
 from anygemm.core.modes import MODES
-from anygemm.runtime import arguments, shortcuts
+from anygemm.runtime import arguments
 from anygemm.torch import PackedLinear, linear, matmul, reproducible
 from tests.support.helpers import assert_close
 from tests.support.torch_helpers import everywhere, seeded, torch
@@ -20,7 +20,6 @@ BUSY = 200_000_000
 def checks(monkeypatch):
     """Grows with each call that takes the long way."""
     seen, check = [], arguments.check
-    shortcuts.known.clear()
     monkeypatch.setattr(arguments, "check", lambda *x, **y: seen.append(1) or check(*x, **y))
     return seen
 

@@ -3,7 +3,7 @@
 import sys
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
@@ -19,6 +19,9 @@ Fetch = Callable[[Problem], tuple[Problem, dict[str, Any]]]
 #: Computes one Problem on buffers by role, and adds "out" to them if it is to make the result.
 #: It gives False, with nothing written, if its plan is out of date or memory is short.
 Again = Callable[[dict[str, Any]], bool]
+
+#: What `runtime.shortcuts` has learnt. A back end empties it when its plans go out of date.
+known: dict[Hashable, Callable[..., Any]] = {}
 
 #: A GPU's buffers start on multiples of this, so that a layout alone tells what is aligned.
 ALIGNMENT = 32
@@ -116,6 +119,10 @@ class Backend(ABC):
     @abstractmethod
     def overlaps(self, first: Tensor, second: Tensor) -> bool:
         """Whether a kernel may not read one while it writes the other."""
+
+    def is_free(self, buffer: Any, others: Iterable[Any]) -> bool:
+        """Whether it is plain, with no look at a layout, that it is writable and overlaps none."""
+        return False
 
     def writable(self, tensor: Tensor) -> bool:
         return True

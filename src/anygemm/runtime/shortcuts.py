@@ -15,7 +15,7 @@ import numpy as np
 
 from ..backends.cpu import fast
 from ..core import interrupts, memory
-from ..core.backend import Again, Backend, Tensor
+from ..core.backend import Again, Backend, Tensor, known
 from ..core.problem import Problem
 from . import arguments, dispatch
 from .arguments import Call
@@ -28,8 +28,6 @@ Shortcut = Callable[[Any, Any, Any, Any, Any], Any]
 ROLES = ("a", "b", "c", "bias", "out")
 _MOST = 4096
 _DEVICE, _LIMIT = map(os.environ.encodekey, ("ANYGEMM_DEVICE", memory.VARIABLE))
-
-known: dict[Hashable, Shortcut] = {}
 
 
 def settings() -> Hashable:
@@ -124,8 +122,12 @@ def _shortcut(call: Call, backend: Backend, openers: Mapping[str, Opener], run: 
     assert open_b
     layout, wants_numpy = (call.out.layout if call.out else call.result), call.wants_numpy
     read = [(role, x.layout) for role, x in call.inputs.items()]
-    overlaps = backend.overlaps
     new = tuple.__new__  # A NamedTuple's own is written in Python.
+
+    def may_write(written: Any, buffers: dict[str, Any], is_c: bool) -> bool:
+        target = Tensor(backend, written, layout)
+        others = [Tensor(backend, buffers[role], x) for role, x in read if role != "c" or not is_c]
+        return backend.writable(target) and not any(backend.overlaps(x, target) for x in others)
 
     def shortcut(a: Any, b: Any, c: Any, bias: Any, out: Any) -> Any:
         buffers = {"a": open_a(a), "b": open_b(b)}
@@ -138,12 +140,12 @@ def _shortcut(call: Call, backend: Backend, openers: Mapping[str, Opener], run: 
                 return None
             result = new(Tensor, (backend, buffers["out"], layout))
             return HOST.download(result) if wants_numpy else result
-        buffers["out"] = open_out(out)
-        target = new(Tensor, (backend, buffers["out"], layout))
-        for role, where in read:
-            overlapping = overlaps(new(Tensor, (backend, buffers[role], where)), target)
-            if overlapping and not (role == "c" and c is out):
-                return None
-        return out if backend.writable(target) and run(buffers) else None
+        written = open_out(out)
+        if not (
+            backend.is_free(written, buffers.values()) or may_write(written, buffers, c is out)
+        ):
+            return None
+        buffers["out"] = written
+        return out if run(buffers) else None
 
     return shortcut

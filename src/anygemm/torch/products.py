@@ -7,10 +7,9 @@ import torch
 from .. import api
 from ..array import Packed
 from ..core import dlpack
-from ..core.backend import Backend
+from ..core.backend import Backend, known
 from ..core.layout import Shape
 from ..runtime import arguments, dispatch
-from ..runtime.shortcuts import known
 from . import repeats
 from .sharing import queue, share
 

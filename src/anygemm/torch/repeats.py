@@ -13,12 +13,12 @@ from torch.autograd import profiler
 
 from ..array import Packed
 from ..core import host
-from ..core.backend import ALIGNMENT, Backend
+from ..core.backend import ALIGNMENT, Backend, known
 from ..core.problem import Problem
 from ..runtime import shortcuts, signs
 from ..runtime.arguments import Call
 from ..runtime.discovery import HOST
-from ..runtime.shortcuts import known, settings
+from ..runtime.shortcuts import settings
 from .sharing import share, workspace
 
 _SIGNS = dict.fromkeys(signs.pytorch_types(torch), signs.of_pytorch) | {Packed: signs.SIGNS[Packed]}

@@ -8,6 +8,7 @@ import pytest
 import anygemm as ag
 from anygemm.backends.cuda.streams import DEFAULT
 from anygemm.core import interrupts
+from anygemm.core.layout import Layout
 from anygemm.core.problem import Numerics, describe
 from tests.support import driverless
 from tests.support.handlers import stop, with_handler
@@ -119,3 +120,19 @@ def test_repeated_calls_do_not_run_far_ahead_of_the_card(driver, operands, monke
     for _ in range(100):
         x @ w
     assert 15 <= len(waits) <= 50
+
+
+@pytest.mark.parametrize(
+    ("start", "direct"), [(-256, True), (-224, False), (224, False), (256, True)]
+)
+def test_a_borrowed_out_is_written_directly_only_where_it_is_free(driver, start, direct):
+    def at(offset, writable=True):
+        tensor = driver.backend.tensor_at(4096 + offset, Layout.dense("float32", (8, 8)))
+        tensor.buffer.writable = writable
+        return ag.Array._of(tensor)
+
+    x = at(0)
+    steps = len(launched(driver, lambda: ag.matmul(x, x, out=at(1024))))
+    assert len(launched(driver, lambda: ag.matmul(x, x, out=at(start)))) == steps + (not direct)
+    with pytest.raises(ValueError, match="read-only"):
+        ag.matmul(x, x, out=at(start, writable=False))

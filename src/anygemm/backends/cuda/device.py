@@ -1,7 +1,7 @@
 """One NVIDIA card as a back end: opens it, compiles kernels and queues launches."""
 
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -165,6 +165,14 @@ class Cuda(Gpu):
             return False
         (low, high), (start, stop) = _extent(first), _extent(second)
         return low < stop and start < high
+
+    def is_free(self, buffer: Buffer, others: Iterable[Buffer]) -> bool:
+        block = buffer.raw
+        start, stop = block.address, block.address + block.size
+        for other in others:
+            if start - other.raw.size < other.raw.address < stop:
+                return False
+        return bool(block.writable)
 
     def writable(self, tensor: Tensor) -> bool:
         return bool(tensor.buffer.raw.writable)

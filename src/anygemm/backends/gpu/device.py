@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core import dtypes, host, interrupts
-from ...core.backend import Again, Backend, CannotTake, Fetch, Tensor
+from ...core.backend import Again, Backend, CannotTake, Fetch, Tensor, known
 from ...core.errors import OutOfMemoryError, too_large
 from ...core.formats import DIGITS, WEIGHTS
 from ...core.layout import Layout, Shape, round_up
@@ -361,6 +361,7 @@ class Gpu(Backend):
 
     def _forget_products(self) -> None:
         self.epoch += 1
+        known.clear()
         self._product.cache_clear()
 
     def _rerun(self, epoch: int, program: Program, result_bytes: int, buffers: Buffers) -> bool:

@@ -2,7 +2,7 @@
 
 import gc
 from abc import ABC, abstractmethod
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
@@ -38,10 +38,10 @@ class Pool(ABC):
 
     def __init__(self, largest: int) -> None:
         self._largest = largest
-        #: The buffers that were dropped, with their sizes.
-        self._returns: deque[tuple[int, Any]] = deque()
+        #: Each buffer that was dropped, behind the list of `_idle` that it belongs in.
+        self._returns: deque[tuple[list[Any], tuple[Any]]] = deque()
         #: By size, the size that was needed least recently first.
-        self._idle: defaultdict[int, list[Any]] = defaultdict(list)
+        self._idle: dict[int, list[Any]] = {}
         #: In use or idle, each with what returns it. Without this, the collector would release the
         #: buffer of an array that dies in a reference cycle, and the pool would hand it out again.
         self._owned: dict[Any, Callable[[], None]] = {}
@@ -89,7 +89,7 @@ class Pool(ABC):
             raw = self._within_limit(size)
         if raw is None:
             raise memory.exhausted(size, self.held)
-        buffer = Buffer(raw, self._returns, (size, raw))
+        buffer = Buffer(raw, self._returns, (self._idle.setdefault(size, []), (raw,)))
         self._owned[raw] = buffer.__del__
         return buffer
 
@@ -97,11 +97,11 @@ class Pool(ABC):
         self._collect()
         excess = self._idle_bytes() - keep
         self._forget()
-        for size in list(self._idle):
+        for size, alike in list(self._idle.items()):
             if excess <= 0:
                 break
-            for raw in self._idle.pop(size):
-                self._destroy(raw)
+            while alike:
+                self._destroy(raw := alike.pop())
                 del self._owned[raw]
                 excess -= size
 
@@ -110,8 +110,8 @@ class Pool(ABC):
         while True:
             if not self._returns:
                 return
-            size, raw = self._returns[0]
-            self._idle[size] += [raw]
+            alike, dropped = self._returns[0]
+            alike += dropped
             del self._returns[0]
 
     def _idle_bytes(self) -> int:

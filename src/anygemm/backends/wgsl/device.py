@@ -4,7 +4,7 @@ import gc
 import sys
 import warnings
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -150,6 +150,9 @@ class PortableGpu(Gpu):
     def overlaps(self, first: Tensor, second: Tensor) -> bool:
         # Drivers track whole buffers, so disjoint views of one count too.
         return first.buffer is second.buffer
+
+    def is_free(self, buffer: Buffer, others: Iterable[Buffer]) -> bool:
+        return buffer not in others
 
     def configs(self, mode: str) -> list[Config]:
         return super().configs(mode) + ([Integer()] if mode == "exact" else [])
