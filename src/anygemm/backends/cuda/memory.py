@@ -9,8 +9,8 @@ from .driver import Card, checked, cu
 from .graphs import Keeper
 from .streams import Timeline, new_event
 
-#: Repeated calls settle their loans only after so many bytes of them, or after 64 calls.
-_UNSETTLED = 64 << 20
+#: Repeated calls settle their loans only after so many bytes of them, or after 128 calls.
+_UNSETTLED = 128 << 20
 
 
 @dataclass(eq=False, slots=True)
@@ -103,7 +103,7 @@ class Loans:
         """Counts a call that would rather not `settle`, and says whether it must."""
         if not (self._dropped or self._waiting):
             return False
-        self._unsettled += _UNSETTLED // 64
+        self._unsettled += _UNSETTLED // 128
         return self._unsettled > _UNSETTLED
 
     def settle(self) -> None:

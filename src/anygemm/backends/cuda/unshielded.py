@@ -33,8 +33,13 @@ def queue(
         for name in pooled:
             if buffers[name].raw.lent:
                 return False
-        if loans.are_due() or not timeline.admits(stream, bursts):
+        if not timeline.admits(stream, bursts):
             return False
+        if loans.are_due():
+            if stream != DEFAULT:  # It may be in a capture, which allows no query of an event.
+                return False
+            with gpu.session:
+                loans.settle()
         try:
             push(context)
             if stream == DEFAULT:
