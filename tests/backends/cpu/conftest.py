@@ -26,7 +26,7 @@ def target(request, monkeypatch):
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Makes small products take many blocks, slabs, calls and threads."""
-    limits = {"BLOCK_M": 12, "BLOCK_N": 32, "BLOCK_K": 16, "GEMV_K": 64, "_L1": 64}
+    limits = {"BLOCK_M": 12, "BLOCK_N": 32, "BLOCK_K": 16, "GEMV_K": 64, "LONG_K": 64, "_L1": 64}
     for name, value in {**limits, "THREAD_WORK": 1, "CALL_WORK": 20_000}.items():
         monkeypatch.setattr(blocking, name, value)
     for name, value in {"BLOCK": 24, "BLOCK_K": 16, "BAND": 8, "DOT_K": 64}.items():

@@ -69,6 +69,13 @@ def test_nothing_is_read_past_a_weight_s_memory(mode):
         checks.check_random_product(seed, mode, at_the_edge)
 
 
+@pytest.mark.parametrize("rows", [1, 2])
+def test_a_few_rows_in_long_slabs(rows):
+    a, halves = values((rows, 4096 + 1280)), values((4096 + 1280 - 3, 70), dtype=BF16)
+    for weight, b in pack("q4_k", a.shape[1], 70), (ag.pack(halves, device="cpu"), halves):
+        assert_close(ag.matmul(a[:, : len(b)], weight), a[:, : len(b)], b)
+
+
 def test_tensor_s_segments():
     weight, b = pack("q4_k", 16384 + 512, 33, "tensor")
     a = values((2, len(b)), dtype=BF16)

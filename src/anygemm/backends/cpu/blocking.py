@@ -21,6 +21,7 @@ CALL_WORK = 1 << 29  # the most between two returns to Python, so that Ctrl-C is
 BLOCK_M = 240  # with BLOCK_K, 240 KiB of a: half of a small L2
 BLOCK_K = 256  # a panel of b then takes half of L1, or less
 BLOCK_N = 1024
+LONG_K = 4096  # two rows of a then stay close to L1
 GEMV_K = 8192  # the vector's share of a slab stays in L1 or close to it
 
 _L1 = 4096  # floats that may be counted on to stay there
@@ -36,6 +37,7 @@ class Access(NamedTuple):
     direct: bool  # float32, and contiguous along the axis that the kernel reads it by
     narrow: bool = False  # a few rows can read it along that axis, though it is not float32
     panels: int = 0  # the values of k that a slab takes together, if it is a weight in panels
+    once: bool = False  # one tile takes a whole panel from memory, so no slab has to fit a cache
 
 
 class Loops(NamedTuple):
@@ -144,7 +146,7 @@ def _matmul_layout(
 
     # The fewer the rows, the more it matters that b is fetched in the order that it is stored.
     if b.panels:
-        block_k, strip = round_up(BLOCK_K, b.panels), panels.WIDTH
+        block_k, strip = round_up(LONG_K if b.once else BLOCK_K, b.panels), panels.WIDTH
     elif streaming:
         block_k, strip = max(_STREAMS, min(BLOCK_K, _L1 // block_n)), 256
     elif m <= 64 and b.row_major:

@@ -64,9 +64,7 @@ def loader(target: Target, encoding: Encoding) -> int:
 
 
 def row_tile(target: Target, encoding: Encoding) -> int:
-    """The address of an encoding's own tile for one row of `fast`, or 0 if it has none here."""
-    if encoding.bits != 4 or not target.looks_up_floats:
-        return 0
+    """The address of an encoding's own tile for one row of `fast`."""
 
     def ir() -> str:
         template = _environment(target, "fast").get_template("nibbles.ll")

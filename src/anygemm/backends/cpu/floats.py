@@ -8,19 +8,19 @@ from ...core.problem import Matrix, Problem
 from . import blocking, compiler, launch, panels
 from .blocking import Access, Loops, Schedule
 from .mode import Prepared
-from .targets import Target, Tile
+from .targets import Target
 
 
 def prepare(problem: Problem, target: Target, cores: int) -> Prepared:
     """No operand is float64. Scratch memory is WORKSPACE bytes for each thread."""
-    turned, plan = _schedule(problem, target.tile, cores)
+    turned, plan = _schedule(problem, target, cores)
     kernel = compiler.kernel(target, problem.numerics.mode)
     return launch.prepare(problem, turned, target, kernel, plan)
 
 
 def describe(problem: Problem, target: Target, cores: int) -> str:
     tile = target.tile
-    turned, plan = _schedule(problem, tile, cores)
+    turned, plan = _schedule(problem, target, cores)
     layout, threads = plan.layout, f"{plan.threads} thread{'s' * (plan.threads > 1)}"
     name = f"{'fused' if problem.numerics.mode == 'fast' else 'unfused'} {tile.name}"
     if layout.lanes:
@@ -32,9 +32,9 @@ def describe(problem: Problem, target: Target, cores: int) -> str:
     )
 
 
-def _schedule(problem: Problem, tile: Tile, cores: int) -> tuple[bool, Schedule[Loops]]:
+def _schedule(problem: Problem, target: Target, cores: int) -> tuple[bool, Schedule[Loops]]:
     """Whether it is the transposed product that runs, and how."""
-    fused = problem.numerics.mode == "fast"
+    tile, fused = target.tile, problem.numerics.mode == "fast"
     lanes = problem.numerics.gemv and not fused
     # Multiplication commutes, so the transposed product has the same bits.
     turned = lanes or blocking.prefers_transposed(problem, tile)
@@ -42,7 +42,9 @@ def _schedule(problem: Problem, tile: Tile, cores: int) -> tuple[bool, Schedule[
     if p.b.format in panels.FORMATS:
         # Only `fast` may leave out the rounding of a quantised weight.
         narrow = p.k > 0 and (fused or not p.b.format.encoding)
-        b = Access(True, False, narrow, panels=p.b.format.block[0])
+        in_streams = fused and p.m <= 2 and tile.cols == panels.WIDTH and not p.b.format.encoding
+        once = in_streams or launch.has_own_tile(p, target)
+        b = Access(True, False, narrow, p.b.format.block[0], once)
     else:
         lanes = lanes or (fused and p.m == 1 and not p.by_rows[1] and p.k >= 64)
         b = _access(p.b, p.b.row if lanes else p.b.col)

@@ -101,19 +101,24 @@ def prepare(
     """If it is `turned`, the plan is that of the transposed product."""
     p = problem.transposed() if turned else problem
     roles = [*("ba" if turned else "ab"), p.c and "c", p.bias and "bias", "out"]
-    alone = p.m == 1 and p.numerics.mode == "fast"
-    operands = [x and operand(x, p.k, target, alone) for x in (p.a, p.b, p.c, p.bias, p.out)]
+    own_tile = has_own_tile(p, target)
+    operands = [x and operand(x, p.k, target, own_tile) for x in (p.a, p.b, p.c, p.bias, p.out)]
     launch = Launch(kernel, plan, operands, (*p.batch, p.m, p.n), range(p.k), p.numerics)
     return lambda buffers: launch([buffers[role] if role else None for role in roles])
 
 
-def operand(x: Matrix, k: int, target: Target, alone: bool = False) -> Operand:
-    """`alone` says that a single row of `fast` is to be multiplied by it."""
+def has_own_tile(problem: Problem, target: Target) -> bool:
+    """Whether kernels/nibbles.ll takes it."""
+    encoding, alone = problem.b.format.encoding, problem.m == 1 and problem.numerics.mode == "fast"
+    return alone and encoding is not None and encoding.bits == 4 and target.looks_up_floats
+
+
+def operand(x: Matrix, k: int, target: Target, own_tile: bool = False) -> Operand:
     size, dtype, encoding = x.format.itemsize(x.dtype), dtypes.NUMPY[x.dtype], x.format.encoding
     if x.format not in panels.FORMATS:
         return Operand(dtype, [size * step for step in (*x.batch, x.row, x.col)], size * x.offset)
     depth, loader = x.format.block[0], compiler.loader(target, encoding) if encoding else 0
-    tile = compiler.row_tile(target, encoding) if encoding and alone else 0
+    tile = compiler.row_tile(target, encoding) if encoding and own_tile else 0
     strides = *x.batch, ceil_div(panels.WIDTH * size, depth), k // depth * size
     return Operand(dtype, strides, size * x.offset, (depth, size, loader, tile))
 

@@ -49,7 +49,7 @@ def pack(columns: np.ndarray, layout: Layout, format: Format) -> tuple[np.ndarra
     """A weight's buffer and layout. `columns` is [N, K] of its type, or its blocks of bytes."""
     layout, nbytes = layout.packed(format)
     # A kernel reads a whole row of a narrow panel too.
-    memory = np.zeros(nbytes + WIDTH + _LINE, np.uint8)
+    memory = np.empty(nbytes + WIDTH + _LINE, np.uint8)
     start = -memory.ctypes.data % _LINE
     buffer = memory[start : start + nbytes].view(columns.dtype)
     for packed, given in _pairs(buffer, columns):

@@ -14,8 +14,8 @@
 {% from "tiles.ll" import CODES, choose_tile, define_tiles %}
 {% from "weights/group.ll" import SCALES, block_at, unpack %}
 {% set tile_cols = tile_vectors * width %}
-{# How many bytes further along its rows b is prefetched, if they are read in place. #}
-{% set AHEAD = 256 %}
+{# How many bytes further on a tile prefetches what it reads in place. #}
+{% set ALONG_ROW, ALONG_PANEL = 256, 1024 %}
 
 {{ define_tiles() }}
 
@@ -64,6 +64,14 @@ define internal void @matmul(ptr %job, ptr %scratch, ptr %a, ptr %b, i64 %rows, 
   %bands.over = add i64 %rows, {{ tile_rows - 1 }}
   %bands = udiv i64 %bands.over, {{ tile_rows }}
   %tiles = mul i64 %bands, {{ 32 // tile_cols }}
+  ; A lone tile that sums in streams fetches them straight into L1. Each then starts with a wait.
+  %lone = icmp sle i64 %rows, {{ 2 if fused and tile_cols == 32 else 0 }}
+  %halves = xor i1 %quantised, true
+  %long = icmp sge i64 %k, 2048
+  %suited = and i1 %halves, %long
+  %streaming = and i1 %lone, %suited
+  %sharing = select i1 %streaming, i1 false, i1 %in_panels
+  %ahead = select i1 %in_panels, i64 {{ ALONG_PANEL }}, i64 {{ ALONG_ROW }}
   %share.over = add i64 %b_row, %tiles
   %share.most = sub i64 %share.over, 1
   %share = udiv i64 %share.most, %tiles
@@ -105,7 +113,7 @@ define internal void @matmul(ptr %job, ptr %scratch, ptr %a, ptr %b, i64 %rows, 
       {{ choose("right_step", "i64", "%item", ("%pack_b", "%depth_bytes"), ("%coded", 1)) }}
       %right_pitch = select i1 %pack_b, i64 {{ 4 * tile_cols }}, i64 %b_row
 
-      ; The tiles share the prefetching of the next panel. In rows, each looks further along its own.
+      ; The tiles share the prefetching of the next panel, or else each looks further along its own.
       {{ address("next.panel", "%b_strip", 32, "%b_col") }}
       {{ block_at("next", "%next.panel", 32, "%slab") }}
       store ptr %next, ptr %cursor
@@ -115,7 +123,7 @@ define internal void @matmul(ptr %job, ptr %scratch, ptr %a, ptr %b, i64 %rows, 
       {% call each("j", 0, "%span", tile_cols) %}
         {{ address("panel", "%right", "%j", "%right_step") }}
         {{ address("scales", "%group", SCALES, 1, "%j", 4) }}
-        {{ address("along", "%panel", AHEAD, 1) }}
+        {{ address("along", "%panel", "%ahead", 1) }}
         {% call each("i", 0, "%rows", tile_rows) %}
           {{ piece("tall", "%i", "%rows", tile_rows) }}
           {{ choose_tile("shared", "%source", "%tall") }}
@@ -123,7 +131,7 @@ define internal void @matmul(ptr %job, ptr %scratch, ptr %a, ptr %b, i64 %rows, 
           {{ address("band", "%left", "%i", "%left_pitch") }}
           {{ address("tile.sums", "%strip_sums", "%i", "%sums_pitch", "%j", 4) }}
           %due = load ptr, ptr %cursor
-          %coming = select i1 %in_panels, ptr %due, ptr %along
+          %coming = select i1 %sharing, ptr %due, ptr %along
           call void %tile(ptr %band, i64 %left_pitch, ptr %panel, i64 %right_pitch, i64 %depth,
                           ptr %tile.sums, i64 %sums_pitch, i1 %fresh, ptr %coming, i64 %pace,
                           ptr %scales)

@@ -6,7 +6,8 @@
 
    A tile prefetches %pace bytes from %coming for each value of k. Memory is then busy for as long as
    the arithmetic is, which a burst of prefetches would not achieve. Short 16-bit tiles wait for
-   memory, which is quicker in several streams, so they go through the four quarters side by side. #}
+   memory, which is quicker in several streams, so they prefetch four quarters side by side, and in
+   `fast` they also sum them so. #}
 {% from "syntax.ll" import address, broadcast, each %}
 {% from "arithmetic.ll" import accumulate, running_sums %}
 {% from "load.ll" import read, widen %}
@@ -40,12 +41,12 @@
 {% endmacro %}
 
 {# `count` values of k from the one that `k` names. Every other goes to the `second` set of sums. #}
-{% macro steps(k, b, count, source, rows, careful, second=false) %}
+{% macro steps(k, b, count, source, rows, careful, second=false, done=0) %}
   {% for r in range(rows) %}
   %{{ k }}.a{{ r }} = getelementptr float, ptr %line{{ r }}, i64 %{{ k }}
   {% endfor %}
   {% for ahead in range(count) %}
-  {{ outer_product(k, b, ahead, source, rows, careful, rows * (ahead % 2) * second) }}
+  {{ outer_product(k, b, ahead, source, rows, careful, rows * ((done + ahead) % 2) * second) }}
   {% endfor %}
 {% endmacro %}
 
@@ -92,21 +93,31 @@
     {% endcall %}
   {% else %}
     {% set count = 1 if careful else 4 if short else 2 if fused and source == "float32" else 1 %}
-    %portion = mul i64 %depth, %pace
-    %gap = lshr i64 %portion, 2
+    {% set streams = count == 4 and source != "float32" %}
     %whole = and i64 %depth, -{{ count }}
-    {% call each("k", 0, "%whole", count) %}
-      {{ address("row", "%b", "%k", "%b_pitch") }}
-      {% if source == "float32" or count == 1 %}
-      {{ prefetch("later", "%coming", "%k", "%pace") }}
-      {% else %}
-      %turn = lshr i64 %k, 2
+    %quarter = lshr i64 %depth, 2
+    {% if streams and fused %}
+      {% call each("turn", 0, "%quarter") %}
         {% for stream in range(4) %}
-      {{ prefetch("later%d" % stream, "%coming", "%turn", "%pace", stream, "%gap") }}
+          {% set k = "k%d" % stream %}
+        %{{ k }}.first = mul i64 %quarter, {{ stream }}
+        %{{ k }} = add i64 %{{ k }}.first, %turn
+        {{ address(k ~ ".row", "%b", "%" ~ k, "%b_pitch") }}
+        {{ prefetch(k ~ ".later", "%coming", "%" ~ k, "%pace", locality=3) }}
+        {{ steps(k, "%" ~ k ~ ".row", 1, source, rows, careful, second, stream) }}
         {% endfor %}
-      {% endif %}
-      {{ steps("k", "%row", count, source, rows, careful, second) }}
-    {% endcall %}
+      {% endcall %}
+    {% else %}
+      %gap = mul i64 %quarter, %pace
+      {% call each("k", 0, "%whole", count) %}
+        {{ address("row", "%b", "%k", "%b_pitch") }}
+        %turn = lshr i64 %k, {{ 2 * streams }}
+        {% for stream in range(4 if streams else 1) %}
+        {{ prefetch("later%d" % stream, "%coming", "%turn", "%pace", stream, "%gap") }}
+        {% endfor %}
+        {{ steps("k", "%row", count, source, rows, careful, second) }}
+      {% endcall %}
+    {% endif %}
     {% call each("rest", "%whole", "%depth") %}
       {{ address("rest.row", "%b", "%rest", "%b_pitch") }}
       {{ steps("rest", "%rest.row", 1, source, rows, careful) }}
