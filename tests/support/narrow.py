@@ -28,6 +28,7 @@ def check_values(name, mode, place=here):
     """Rows of the identity pick out each value, under scales of any bits at all."""
     k = ENCODINGS[name].depth
     blocks = random_blocks(name, k, 203 if k == 32 else 75, seed=1, wild=True)
+    blocks[32:64] = random_blocks(name, k, 32)  # a whole panel that is finite
     blocks[0] = 255  # a NaN whose bits, if they were rounded, would carry into its sign
     for dtype in TYPES[mode][:1] if mode == "fast" else TYPES[mode]:
         b, weight = expanded(name, blocks, dtype), quantised(name, blocks, dtype, place)

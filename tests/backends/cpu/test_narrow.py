@@ -72,8 +72,25 @@ def test_nothing_is_read_past_a_weight_s_memory(mode):
 @pytest.mark.parametrize("rows", [1, 2])
 def test_a_few_rows_in_long_slabs(rows):
     a, halves = values((rows, 4096 + 1280)), values((4096 + 1280 - 3, 70), dtype=BF16)
-    for weight, b in pack("q4_k", a.shape[1], 70), (ag.pack(halves, device="cpu"), halves):
+    quantised = (pack(name, a.shape[1], 70) for name in ("q4_0", "q4_k"))
+    for weight, b in *quantised, (ag.pack(halves, device="cpu"), halves):
         assert_close(ag.matmul(a[:, : len(b)], weight), a[:, : len(b)], b)
+
+
+@pytest.mark.parametrize("name", ["q4_0", "mxfp4"])
+def test_one_row_overflows_only_where_the_values_do(name):
+    """Sums of codes alone would overflow under a large row, and hide an infinite value."""
+    blocks, ones = random_blocks(name, 64, 64), np.ones((1, 64), F32)
+    weight = ag.pack(stored(name, blocks), device="cpu")
+    a = values((1, 64)) * 2.0**126
+    b = expanded(name, blocks)
+    finite = (np.abs(a.astype(F64)) @ np.abs(b))[0] < 2.0**127
+    assert finite.sum() > 16
+    assert_close(ag.matmul(a, weight)[:, finite], a, b[:, finite])
+    blocks[3, 0, :2] = (253, 0x77) if name == "mxfp4" else (0x00, 0x7C)
+    result = ag.matmul(ones / 1024, ag.pack(stored(name, blocks), device="cpu"))
+    assert not np.isfinite(result[0, 3])
+    assert_close(result, ones / 1024, expanded(name, blocks))
 
 
 def test_tensor_s_segments():
