@@ -398,7 +398,8 @@ class Gpu(Backend):
 
     def _probe(self, config: Config, dtype: str) -> bool:
         def run(problem: Problem, buffers: Buffers) -> None:
-            target = self.target._replace(choose=lambda _: Choice(config))
+            # With none distrusted, or the plan would put a replay in the place of the config.
+            target = self.target._replace(choose=lambda _: Choice(config), distrusted=frozenset())
             self.run_plan(planner.plan_product(problem, target), buffers)
 
         return corners.passes(partial(corners.multiply_on, self, run), dtype)
