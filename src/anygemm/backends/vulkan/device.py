@@ -1,15 +1,19 @@
 """One Vulkan card as a back end: opens it, and holds each kernel to its limits."""
 
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 from ...core.errors import DeviceError
-from ..gpu.launch import Kernel
+from ...core.problem import Problem
+from ..gpu.families.cooperative import OnUnits
+from ..gpu.family import Config
+from ..gpu.launch import Kernel, Plan
 from ..wgsl.device import PortableGpu
 from ..wgsl.host_bytes import HostBytes
-from . import library, native, profiles
+from . import library, matrices, native, profiles, proofs
 from .cards import Card
 from .commands import Pipeline
 from .dispatches import Dispatcher
@@ -26,9 +30,12 @@ class Vulkan(PortableGpu):
         self.accelerated = card.kind != "CPU"
         self.largest_array = card.largest_buffer // 256 * 256
         self._capacity = self._cap = card.memory
-        super().__init__(
-            profiles.for_card(card), card.workgroup, profiles.space(card), native.Failure
-        )
+        self.units = matrices.of(card)
+        self._proven: set[Kernel] = set()
+        #: The cooperative configs that got a product wrong. No mode uses them.
+        self._broken: frozenset[Config] = frozenset()
+        profile, space = profiles.for_card(card, self.units), profiles.space(card, self.units)
+        super().__init__(profile, card.workgroup, space, native.Failure)
 
     @cached_property
     def _device(self) -> Any:
@@ -69,10 +76,35 @@ class Vulkan(PortableGpu):
             raise DeviceError(f"{kernel.config} is beyond the limits of {self.id} ({self.name})")
         return self._dispatcher.compile(kernel)
 
+    def unproven(self, plan: Plan) -> Kernel | None:
+        cooperative = (it.kernel for it in plan.launches if isinstance(it.kernel.config, OnUnits))
+        return super().unproven(plan) or next((it for it in cooperative if self._fails(it)), None)
+
+    def give_up(self, kernel: Kernel) -> None:
+        if kernel.config not in self._broken:
+            super().give_up(kernel)
+            return
+        fault = f"the driver of {self.id} ({self.name}; {self.driver}) gets '{kernel.config}' wrong"
+        if self._forced:
+            raise DeviceError(fault)
+        self._forget_products()
+        if len(self._broken) == 1:
+            warnings.warn(
+                f"{fault}, so products do without it and any other kernel that fails: right, but "
+                "slower. Please report the output of `anygemm verify`.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+
+    def is_native(self, dtype: str) -> bool:
+        return any(dtype in unit.dtypes for unit in self.units) and super().is_native(dtype)
+
     def facts(self) -> dict[str, Any]:
         card = self.card._asdict()
         told = ("kind", "vendor", "subgroup", "subgroup_range", "allocations", "memory")
-        return super().facts() | {name: card[name] for name in told}
+        facts = super().facts() | {name: card[name] for name in told}
+        facts["given_up"] = sorted({*facts["given_up"], *map(str, self._broken)})
+        return facts | {"matrices": {it: str(unit) for unit in self.units for it in unit.dtypes}}
 
     def measure(
         self, work: Callable[[], object], repeats: int, before: Callable[[], object] | None = None
@@ -81,6 +113,24 @@ class Vulkan(PortableGpu):
             if self._device.has_feature(library.slangpy().Feature.timestamp_query):
                 return self._queue.measure(work, repeats, before)
         return super().measure(work, repeats, before)
+
+    def _avoided(self, problem: Problem) -> frozenset[Config]:
+        return super()._avoided(problem) | self._broken
+
+    def _fails(self, kernel: Kernel) -> bool:
+        if (bare := proofs.bare(kernel)) not in self._proven:
+            try:
+                holds = proofs.holds(self, bare)
+            except native.Failure:
+                # A kernel that the driver will not compile has failed too.
+                if self._is_lost():
+                    raise
+                holds = False
+            if not holds:
+                self._broken |= {kernel.config}
+                return True
+            self._proven.add(bare)
+        return False
 
     def _close(self) -> None:
         # SlangPy keeps every device until it is closed, and a lost one still holds memory.

@@ -1,0 +1,2 @@
+{# Only b's loader differs, and b's format chooses that. #}
+{% include "cooperative.slang" %}

@@ -1,0 +1,39 @@
+{# What a cooperative kernel starts with: the driver's matrices, and its workgroup memory.
+   `along_k` says for a and for b whether the rows of its slab run along K. #}
+{% set unit = config.unit %}
+{% set element = dict(float16="half", bfloat16="BFloat16", int8="int8_t")[dtype] %}
+using namespace linalg;
+
+const UNIT_M = {{ unit.m }}u;
+const UNIT_N = {{ unit.n }}u;
+const UNIT_K = {{ unit.k }}u;
+alias Left = CoopMat<{{ element }}, MemoryScope.Subgroup, UNIT_M, UNIT_K, CoopMatMatrixUse.MatrixA>;
+alias Right = CoopMat<{{ element }}, MemoryScope.Subgroup, UNIT_K, UNIT_N, CoopMatMatrixUse.MatrixB>;
+alias Sum = {{ "i32" if dtype == "int8" else "f32" }};
+alias Sums = CoopMat<Sum, MemoryScope.Subgroup, UNIT_M, UNIT_N, CoopMatMatrixUse.MatrixAccumulator>;
+
+// A subgroup has DOWN x ACROSS matrices of sums, and a slab has STEPS matrices along K.
+const LANES = {{ unit.lanes }}u;
+const DOWN = {{ config.wm // unit.m }}u;
+const ACROSS = {{ config.wn // unit.n }}u;
+const STEPS = {{ config.bk // unit.k }}u;
+const SLAB = {{ config.bk }}u;
+const PLANES = {{ config.planes }}u;
+
+// Workgroup memory holds a's slabs and then b's, and at the end the sums on their way out.
+// It is counted in cells of 16 bytes, and a matrix can start only at one of its elements.
+{% set b_start = slab_cells(config.bm, along_k.a) %}
+{% set pieces = 2 if unit.k < config.per_cell else 1 %}
+const PER_CELL = {{ config.per_cell }}u;
+const PIECES = {{ pieces }}u;
+const A_START = 0u;
+const B_START = {{ b_start }}u;
+var<workgroup> room: array<vec{{ 4 // pieces }}u, {{ [b_start + slab_cells(config.bn, along_k.b), sheet_cells] | max }}u * PIECES>;
+
+fn put_cell(at: u32, cell: vec4u) {
+    {{ "room[at] = cell;" if pieces == 1 else "room[2u * at] = cell.xy; room[2u * at + 1u] = cell.zw;" }}
+}
+
+fn get_cell(at: u32) -> vec4u {
+    return {{ "room[at]" if pieces == 1 else "vec4u(room[2u * at], room[2u * at + 1u])" }};
+}

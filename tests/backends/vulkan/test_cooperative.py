@@ -1,0 +1,175 @@
+"""The cooperative kernels, forced, in the shapes of whatever driver is here.
+
+A software driver takes minutes to compile a real tile, so these have a few matrices a subgroup. On
+a card, `tests/backends/gpu` also forces every config of the profile.
+"""
+
+import numpy as np
+import pytest
+
+import anygemm as ag
+from anygemm.backends.gpu import corners
+from anygemm.backends.gpu.families.cooperative import (
+    Cooperative,
+    CooperativeBlocks,
+    CooperativeDigits,
+)
+from anygemm.backends.gpu.launch import Kernel
+from anygemm.backends.vulkan import compiler
+from anygemm.backends.vulkan.device import Vulkan
+from anygemm.core.quantised import ENCODINGS
+from anygemm.spec import reference
+from tests.backends.gpu import test_fast, test_quantised
+from tests.support.bits import RANGES, floats, wrong_vectors
+from tests.support.forcing import force, sizes
+from tests.support.helpers import BF16, F16, F32, assert_close, assert_same, surrounded, values
+from tests.support.quantised import expanded, random_blocks, stored
+from tests.support.tensor import check, operands
+
+
+def small(device, family=Cooperative, grid=(2, 2), each=(1, 1), steps=2):
+    """A `grid` of subgroups, `each` with so many matrices."""
+    (unit, *_) = (it for it in device._backend.units if it.dtypes[0] in family.types)
+    wm, wn = each[0] * unit.m, each[1] * unit.n
+    return family(grid[0] * wm, grid[1] * wn, steps * unit.k, wm, wn, unit)
+
+
+def decoder(device, steps=4):
+    return small(device, CooperativeBlocks, (1, 4), steps=steps)
+
+
+def fresh(device):
+    """The same card, with no verdicts yet."""
+    backend = Vulkan(device._backend.card, 0)
+    vars(backend)["_device"] = device._backend._device
+    return ag.Device(backend)
+
+
+HALVES = {"types": (F16, F16, F16)}
+VARIANTS = {
+    "NN": ({"each": (2, 1)}, {"layout": "NN", **HALVES}),
+    "NT, odd": ({"each": (1, 2)}, {"layout": "NT", "odd": True, **HALVES}),
+    "TN, split": ({"grid": (4, 1)}, {"layout": "TN", "splits": 3, "types": (F16, F16, F32)}),
+    "TT, epilogue": ({}, {"layout": "TT", "activation": "gelu", "types": (F16, F16, BF16)}),
+    "NT, idle threads": ({"grid": (2, 4)}, {"layout": "NT", **HALVES}),
+}
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_layouts_and_edges(vulkan, variant):
+    knobs, keywords = VARIANTS[variant]
+    config = small(vulkan, **knobs)
+    m, k, n = sizes(config)
+    # Whole slabs, less than one tile, and then each length of a last cell.
+    for shape in (m, 2 * config.step, n), (3, 4, 4), *((m, k + more, n) for more in range(8)):
+        test_fast.check(vulkan, config, shape, **keywords)
+
+
+def test_a_result_may_replace_c_in_rows_that_start_anywhere(vulkan):
+    rng = np.random.default_rng(0)
+    a, b, c = (rng.integers(-4, 5, shape).astype(F16) for shape in ((21, 40), (40, 23), (21, 23)))
+    out = surrounded(c, vulkan, 77, aligned=False)
+    with force(vulkan, small(vulkan)):
+        ag.matmul(a, b, c=out.view, out=out.view)
+    assert_same(out.view, a @ b + c + F16.type(0))
+    out.assert_guards_intact()
+
+
+def test_tensor_is_native_only_if_the_probe_passes(vulkan):
+    device = fresh(vulkan)
+    config = small(device)
+    with force(device, config):
+        check(device, *operands(40, 70, 36, 1, F16, "wide", specials=True), out_dtype=F32)
+    # Steps of any other length cannot give the mode's bits.
+    assert config.unit.k == 16 or config in device._backend.target.distrusted
+
+
+def test_a_decoder_is_not_vouched_for_by_a_replay(vulkan, monkeypatch):
+    """Its stand-in has been given up, so a planner would replay what that should compute."""
+    backend, config = fresh(vulkan)._backend, small(vulkan)
+    backend.give_up(Kernel(config))
+    monkeypatch.setattr(corners, "passes", lambda multiply, _: multiply(*np.ones((2, 8, 8), F16)))
+    with backend.session:
+        backend._probe(config, "float16")
+    assert [kernel.config for kernel in backend.pipelines] == [config]
+
+
+def test_tensor_has_its_own_epilogue(vulkan, monkeypatch):
+    """Sums of one term are the same on any hardware, so the probe can be left out."""
+    monkeypatch.setattr(corners, "passes", lambda *_: True)
+    device = fresh(vulkan)
+    # Every float16, halved and tripled: ties, subnormals, overflow and NaN.
+    a = np.arange(1 << 16, dtype=np.uint16).view(F16)[::7, None]
+    b = np.array([[0.5, 3, 1, -(2.0**-9)]], F16)
+    with force(device, small(device)):
+        check(device, a, b, out_dtype=F16)
+        check(device, a, b, out_dtype=F32)
+    assert not device._backend.target.distrusted
+
+
+@pytest.mark.parametrize("name", ENCODINGS)
+def test_each_format(vulkan, name):
+    config = decoder(vulkan, 32 // small(vulkan).unit.k)
+    test_quantised.check(vulkan, config, name, "fast", F16, (19, 256, config.bn + 12))
+
+
+def test_quantised_values_are_rounded_as_tensor_says(vulkan, monkeypatch):
+    monkeypatch.setattr(corners, "passes", lambda *_: True)
+    device = fresh(vulkan)
+    blocks = random_blocks("q4_1", 96, 70, 5)
+    weight = ag.pack(stored("q4_1", blocks), mode="tensor", device=device)
+    # Two parts a thread, and a last slab that is half empty.
+    with force(device, small(device, CooperativeBlocks, (1, 4), steps=64 // small(device).unit.k)):
+        result = ag.matmul(np.eye(96, dtype=F16), weight, out_dtype=F32)
+    assert_same(result, expanded("q4_1", blocks, F16).astype(F32) + F32.type(0))
+
+
+def digits(device):
+    unit = small(device, CooperativeDigits).unit
+    return small(device, CooperativeDigits, steps=max(16 // unit.k, 1))
+
+
+@pytest.mark.parametrize("splits", [1, 3])
+def test_fixed(vulkan, splits):
+    config = digits(vulkan)
+    m, k, n = sizes(config)
+    for seed, exponents in enumerate(RANGES):
+        a, b = floats((2, m, k), seed, exponents), floats((2, k, n), seed + 9, exponents)
+        a, b = (np.where(np.isfinite(x), x, F32.type(1)) for x in (a, b))
+        a[1, -1, 3], b[0, 5, 2] = np.inf, np.nan
+        out = surrounded(np.full((2, m, n), 5, F32), vulkan, 77)
+        with force(vulkan, config, splits):
+            ag.matmul(*(surrounded(x, vulkan).view for x in (a, b)), mode="fixed", out=out.view)
+        assert_same(out.view, reference.matmul(a, b, mode="fixed"))
+        out.assert_guards_intact()
+
+
+def test_the_vectors_of_fixed(vulkan):
+    with force(vulkan, digits(vulkan)):
+        assert wrong_vectors(vulkan, "fixed") == []
+
+
+#: Each spoils a kernel's source, as a driver might spoil its code.
+FAULTS = {
+    "a layout": ("Load<CoopMatMatrixLayout.RowMajor>", "Load<CoopMatMatrixLayout.ColumnMajor>"),
+    "the rounding": ("values = bit_cast<vec4f>(bits)", "values = bit_cast<vec4f>(bits & ~0x1fffu)"),
+    "no code": ("using namespace linalg;", ""),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_kernel_that_fails_its_proof_is_given_up(vulkan, fault, monkeypatch):
+    source, device = compiler.source, fresh(vulkan)
+    monkeypatch.setattr(compiler, "source", lambda kernel: source(kernel).replace(*FAULTS[fault]))
+    backend, config = device._backend, small(device)
+    costs = backend.profile.costs["fast"]
+    free = next(iter(costs.values()))._replace(latency=1e-9, issue=1e-9, memory=9)
+    backend.profile = backend.profile._replace(costs={"fast": {config: free, **costs}})
+    a, b = values((40, 48), 1, F16), values((48, 40), 2, F16)
+    assert str(config) in ag.explain(a, b, device=device)
+    with pytest.warns(RuntimeWarning, match=f"gets '{config}' wrong"):
+        assert_close(ag.matmul(a, b, device=device), a, b)
+    assert str(config) not in ag.explain(a, b, device=device)
+    assert backend.facts()["given_up"] == [str(config)]
+    with force(device, config), pytest.raises(ag.DeviceError, match="wrong"):
+        ag.matmul(a, b, device=device)
