@@ -44,7 +44,7 @@ def pytest_itemcollected(item):
 
 #: These repeat what other cases show of Vulkan, and a software driver takes minutes over them.
 _ONLY_ON_A_CARD = re.compile(
-    r"test_storm.*1500|test_a_long_sum_is_carried.*tiled|test_any_product.*-([6-9]|\d\d)\]"
+    r"test_storm.*1500|test_any_product.*-([6-9]|\d\d)\]"
     r"|test_streaming.*(past_a_binding|rounded_once|memory_maps).*(fixed|tensor)"
 )
 

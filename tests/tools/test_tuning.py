@@ -219,7 +219,7 @@ def test_every_family_is_searched_and_only_within_the_limits(minimal):
     work = [(*sizes, mode) for sizes in work for mode in ("fast", "exact", "fixed", "tensor")]
     work.append((512, 512, 1, "exact", True))
     configs = {it.config for each in work for it in shortlist_for(minimal._backend, *each)}
-    assert set(map(type, configs)) == set(families.space("wgsl"))
+    assert set(map(type, configs)) == {it for it in families.space("wgsl") if not it.decodes}
     space = minimal._backend.space
     assert all(it.fits(Limits()) and families.parse(str(it), space) == it for it in configs)
 
