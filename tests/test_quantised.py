@@ -9,7 +9,7 @@ import pytest
 
 import anygemm as ag
 from anygemm.core.quantised import ENCODINGS
-from anygemm.runtime.stored import QUANTISERS
+from anygemm.runtime.stored import QUANTISERS, vector
 from anygemm.spec import reference
 from tests.support.helpers import BF16, F16, F32, F64, assert_close, assert_same, values
 from tests.support.quantised import HALVES, expanded, kind, random_blocks, stored
@@ -59,6 +59,14 @@ def test_a_file_gives_the_same_weights_in_either_byte_order(order, tmp_path):
         weight = ag.pack(tensor, device="cpu")
         assert weight.format == (name if name in ENCODINGS else None)
         assert_same(weight.numpy(), expected[name])
+
+
+def test_a_vector_is_read_in_any_type(tmp_path):
+    bias = values(32, dtype=BF16)
+    found = written(tmp_path / "x.gguf", {"v": (bias.view("i2"), "bf16"), "m": (_ONES, "f32")})
+    assert_same(vector(found["v"]), bias)
+    with pytest.raises(ValueError, match="not a vector"):
+        vector(found["m"])
 
 
 def test_index_takes_one_expert(native, tmp_path):

@@ -17,6 +17,25 @@ _SMALL = [0x0000, 0x8000, 0x0001, 0x83FF, 0x0400, 0x8555]
 _LARGE = [0x7BFF, 0x7C00, 0xFC00, 0x7C01]
 
 
+#: The bits of the largest scale that CUDA's short loaders can raise without overflow. It is just
+#: below 4 / (codes * the largest sub-scale).
+MOST_MODEST = {"q8_0": 0x23FF, "q4_0": 0x33FF, "q4_1": 0x33FF, "q5_0": 0x2FFF, "q5_1": 0x2FFF}
+MOST_MODEST |= {"q4_k": 0x1C10, "q5_k": 0x1810, "q6_k": 0x0FFF, "mxfp4": 126}
+
+
+def set_scales(blocks, name, bits):
+    """The first scale of each block, and its sub-scales to the largest that they can be."""
+    if name == "mxfp4":
+        blocks[..., 0] = bits
+        return
+    at = HALVES[name][0]
+    blocks[..., at : at + 2] = bits & 255, bits >> 8
+    if name == "q6_k":
+        blocks[..., 192:208] = 0x80
+    elif name.endswith("_k"):
+        blocks[..., 4:16] = 0xFF
+
+
 def kind(name):
     return gguf.GGMLQuantizationType[name.upper()]
 
@@ -59,26 +78,29 @@ def expanded(name, blocks, dtype=np.float32):
     return gguf.dequantize(blocks.reshape(len(blocks), -1), kind(name)).T.astype(dtype)
 
 
-def assert_values(device, name, mode, dtype, rounds=True):
+def assert_values(device, name, mode, dtype, rounds=True, k=0):
     """A weight with modest scales has loaders of its own."""
     for wild in False, True:
-        _assert_values(device, name, mode, dtype, rounds, wild)
+        _assert_values(device, name, mode, dtype, rounds, wild, k or ENCODINGS[name].depth)
 
 
-def _assert_values(device, name, mode, dtype, rounds, wild):
+def _assert_values(device, name, mode, dtype, rounds, wild, k):
     """Blocks of any bytes give gguf's values, each picked out by a row with a single 1.
 
     Zero times Inf is NaN, so a column that has one shows less. Unless `rounds`, `fast` is expected
     to leave out the rounding to a's type.
     """
     depth = ENCODINGS[name].depth
-    blocks = random_blocks(name, depth, 8192 // depth + 48, 5, wild)
+    blocks = random_blocks(name, k, 8192 // depth + 64, 5, wild)
+    # Whole groups at the end of the modest scales, and just past it in a weight that has others.
+    set_scales(blocks[:16], name, MOST_MODEST[name])
+    set_scales(blocks[16:32], name, MOST_MODEST[name] + wild)
     # Blocks whose codes are all alike, so that a scale of Inf gives Inf and no NaN.
     plane = ENCODINGS[name].planes[0]
     blocks[-16:, :, plane.start : plane.start + depth * plane.bits // 8] = 0x11
     b = expanded(name, blocks, dtype if rounds else np.float32)
-    # A factor that keeps tiny values from being flushed, and a row that sums a whole block.
-    a = np.vstack([np.eye(depth) * 64, np.ones(depth)]).astype(dtype)
+    # A factor that keeps tiny values from being flushed, and a row that sums a whole column.
+    a = np.vstack([np.eye(k) * 64, np.ones(k)]).astype(dtype)
     weight = ag.pack(stored(name, blocks), mode=mode, device=device)
     assert weight._tensor.layout.format.modest != wild or device.id == "cpu"
     result = ag.matmul(a, weight, out_dtype=np.float32)

@@ -43,7 +43,7 @@ class Format:
     #: That of a quantised weight, whose strides count its blocks. The matrix's type is then the
     #: one that its values are rounded to.
     encoding: Encoding | None = None
-    #: Whether no block of it spans more than 4, as in most models. A loader can then be shorter.
+    #: Whether no scale is above the encoding's `most_modest`, so that a shorter loader serves.
     modest: bool = False
 
     def itemsize(self, dtype: str) -> int:

@@ -18,6 +18,15 @@ def pieces(problem: Problem, fits: Callable[[Problem], bool]) -> Iterator[Proble
         yield piece
 
 
+def strips(problem: Problem, fits: Callable[[Problem], bool]) -> Iterator[Problem]:
+    """The same with only the columns halved, down to 32."""
+    if problem.n <= _GRAINS[-1] or fits(problem):
+        yield problem
+    else:
+        yield from strips(problem.columns(0, _middle(problem.n)), fits)
+        yield from strips(problem.columns(_middle(problem.n), problem.n), fits)
+
+
 def blocks(
     problem: Problem, fits: Callable[[Problem, int], bool], cut_k: bool = True, step: int = 0
 ) -> Iterator[tuple[Problem, int]]:

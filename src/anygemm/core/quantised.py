@@ -6,6 +6,8 @@ its value is scale * (code - zero) + least, in float32. The product is always ex
 
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 #: Where scale and least come from. The fields start at the byte `scales` of a block.
 #: - "half": a float16 scale
 #: - "halves": a float16 scale and a float16 least
@@ -45,6 +47,15 @@ class Encoding(NamedTuple):
     @property
     def bits(self) -> int:
         return sum(plane.bits for plane in self.planes)
+
+    @property
+    def most_modest(self) -> int:
+        """The bits of the largest first scale with which a block's codes surely span under 4."""
+        if self.scaling == "power":
+            return 126
+        bound = 4 / ({"sixes": 63, "bytes": 128}.get(self.scaling, 1) << self.bits)
+        nearest = np.float16(bound)
+        return int(nearest.view(np.uint16)) - (float(nearest) >= bound)
 
     @property
     def halves(self) -> list[int]:

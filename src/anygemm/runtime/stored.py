@@ -54,6 +54,15 @@ def read(tensor: Any, index: Any = None) -> Blocks | np.ndarray:
     return Blocks(blocks if tensor.shape.dtype.isnative else _swapped(blocks, encoding), encoding)
 
 
+def vector(tensor: Any) -> np.ndarray:
+    """The values of a GGUF tensor with one axis, such as a bias."""
+    if len(tensor.shape) != 1:
+        raise ValueError(f"{tensor.name!r} is {tuple(map(int, tensor.shape))}, and not a vector")
+    shape = np.array([tensor.shape[0], 1], tensor.shape.dtype)
+    column = read(tensor._replace(shape=shape, data=tensor.data[None]))
+    return (values(column) if isinstance(column, Blocks) else column)[:, 0]
+
+
 def name_of(format: Any) -> str:
     """Of a format that is given by name in either case, or as gguf's enumeration."""
     return str(getattr(format, "name", format)).lower()

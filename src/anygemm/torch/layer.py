@@ -14,7 +14,7 @@ import torch
 from .. import api
 from ..array import Packed
 from ..core.quantised import ENCODINGS
-from ..runtime.stored import is_stored
+from ..runtime.stored import is_stored, vector
 from . import products, scopes, sharing, stored
 from .packed import linear, register
 
@@ -153,7 +153,7 @@ class PackedLinear(torch.nn.Module):  # type: ignore[misc]
 
 def _parameter(bias: Any, packed: Packed) -> torch.nn.Parameter:
     if not isinstance(bias, torch.Tensor):
-        values = api.asarray(bias.data if is_stored(bias) else bias, device="cpu").numpy()
+        values = api.asarray(vector(bias) if is_stored(bias) else bias, device="cpu").numpy()
         bias = stored.tensor(np.array(values))
     if not bias.is_floating_point():
         raise TypeError(f"bias must hold floats, not {bias.dtype}")

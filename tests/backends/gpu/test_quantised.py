@@ -10,14 +10,25 @@ from anygemm.backends.gpu import groups
 from anygemm.backends.gpu import mode as gpu_mode
 from anygemm.backends.gpu.families.decode import Decode
 from anygemm.backends.gpu.families.tiny import Tiny
+from anygemm.backends.gpu.mode import Choice, Target
+from anygemm.backends.gpu.planner import plan_product
 from anygemm.backends.wgsl import profiles
+from anygemm.core.layout import Layout
 from anygemm.core.modes import MODES
+from anygemm.core.problem import Numerics, describe
 from anygemm.core.quantised import ENCODINGS
 from anygemm.runtime import discovery
 from anygemm.spec import reference
 from tests.support.forcing import force
 from tests.support.helpers import BF16, F16, F32, assert_close, assert_same, surrounded, values
-from tests.support.quantised import assert_values, expanded, random_blocks, stored
+from tests.support.quantised import (
+    MOST_MODEST,
+    assert_values,
+    expanded,
+    random_blocks,
+    set_scales,
+    stored,
+)
 
 
 def each_decoder(formats):
@@ -73,6 +84,9 @@ def test_config(gpu, config, mode, name):
     check(gpu, config, name, mode, dtype, (1, depth, 16))
     with force(gpu, config):
         assert_values(gpu, name, mode, dtype, rounds=config.native or mode != "fast")
+        if config.native and depth < 256:
+            # A whole slab takes another way than the blocks after the last one do.
+            assert_values(gpu, name, mode, dtype, k=256)
 
 
 @each_decoder(["q5_0"])
@@ -134,8 +148,28 @@ def test_groups_have_the_documented_layout():
 
 
 @pytest.mark.parametrize("name", ENCODINGS)
-def test_one_large_scale_is_enough_to_lose_the_short_loader(name):
+def test_one_larger_scale_is_enough_to_lose_the_short_loader(name):
     encoding, blocks = ENCODINGS[name], random_blocks(name, 512, 40)
+    set_scales(blocks[33, 1], name, MOST_MODEST[name])
     assert groups.placed(blocks, encoding).format.modest
-    blocks[33, 1, encoding.halves[0] + 1 if encoding.halves else 0] = 0xB4
+    set_scales(blocks[33, 1], name, MOST_MODEST[name] + 1)
     assert not groups.placed(blocks, encoding).format.modest
+
+
+@pytest.mark.parametrize(
+    ("batch", "m", "k", "n", "strips"),
+    [
+        ((32,), 4, 4096, 14336, 4),
+        ((), 8192, 14336, 4096, 4),
+        ((), 512, 4096, 4096, 2),
+        ((), 512, 512, 512, 1),
+        ((), 64, 1 << 20, 32, 1),
+    ],
+)
+def test_each_strip_of_a_weight_is_expanded_once(batch, m, k, n, strips):
+    a = Layout.dense("float32", (*batch, m + 1, k))._replace(shape=(*batch, m, k))
+    b, out = groups.layout_of(k, n, ENCODINGS["q4_0"]), Layout.dense("float32", (*batch, m, n))
+    problem = describe(a, b, out, None, None, Numerics("exact"), False)
+    plan = plan_product(problem, Target(lambda _: Choice(Tiny(2)), "rounded"))
+    widths = [it.parameters["n"] for it in plan.launches if it.kernel.config.family == "expand"]
+    assert widths == [n // strips] * strips

@@ -12,6 +12,8 @@ from .families.plain import Copy, Random, Repack
 from .family import Access, Arithmetic, Config
 from .launch import Kernel, Launch, Plan
 
+EXPANDED = "expanded b"
+
 
 def plan_copy(source: Layout, target: Layout) -> Plan:
     """From the buffer "c" to "out". Each entry of the shortest spare axes is a launch."""
@@ -43,17 +45,21 @@ def plan_unpack(source: Layout, target: Layout) -> Plan:
     return Plan((tiles.move(Copy(), (), m, n, c, out, {"c": "c", "out": "out"}),))
 
 
+def expanded_bytes(problem: Problem) -> int:
+    return problem.k * problem.expanded().b.row * ITEMSIZE[problem.b.dtype]
+
+
 def plan_expansion(problem: Problem, names: dict[str, str]) -> Plan:
     """Writes a quantised b to a temporary, as `Problem.expanded` has it, and updates `names`."""
     c, out = problem.b, problem.expanded().b._replace(format=PADDED)
-    buffers = {"c": names["b"], "out": (name := "expanded b")}
-    names["b"] = name
+    buffers = {"c": names["b"], "out": EXPANDED}
+    names["b"] = EXPANDED
     operands = ("out", Access.to(out)), ("c", Access.to(c))
     arithmetic: Arithmetic = "fused" if problem.numerics.mode == "fast" else "integer"
     kernel = Kernel(Expand(c.format.block[0] // 4), operands, arithmetic=arithmetic)
     k, n = problem.k, problem.n
     launch = tiles.over(kernel, (), k, n, {"out": out, "c": c}, buffers, 64 * k * n)
-    return Plan((launch,), ((name, k * out.row * ITEMSIZE[out.dtype]),))
+    return Plan((launch,), ((EXPANDED, expanded_bytes(problem)),))
 
 
 def entries(layout: Layout) -> Shape:

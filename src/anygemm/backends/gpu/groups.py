@@ -39,13 +39,10 @@ def placed(blocks: np.ndarray, encoding: Encoding) -> Layout:
 
 
 def _is_modest(blocks: np.ndarray, encoding: Encoding) -> bool:
-    """Whether every scale times the number of codes is below 4, by the most that it can be."""
-    if encoding.scaling == "power":
-        return bool((blocks[..., encoding.scales] <= 126).all())
-    at, most = encoding.halves[0], {"sixes": 63, "bytes": 128}.get(encoding.scaling, 1)
-    sizes = (blocks[..., at + 1] & 127).astype(np.uint16) << 8 | blocks[..., at]
-    largest = float(sizes.max(initial=0).view(np.float16))
-    return bool(largest * most * 2**encoding.bits < 4)
+    sizes = blocks[..., encoding.scales]
+    for at in encoding.halves[:1]:
+        sizes = (blocks[..., at + 1] & 127).astype(np.uint16) << 8 | blocks[..., at]
+    return int(sizes.max(initial=0)) <= encoding.most_modest
 
 
 def layout_of(k: int, n: int, encoding: Encoding, modest: bool = False) -> Layout:

@@ -34,7 +34,8 @@ def seeded(format: str, k: int, n: int) -> Weight:
     if encoding.scaling == "power":
         data[..., encoding.scales] = generator.integers(118, 122, shape)
     for at in encoding.halves:
-        scales = generator.uniform(-(2.0**-9), 2.0**-9, (*shape, 1))
+        largest = 2.0 ** (-12 if encoding.scaling == "bytes" else -9)
+        scales = generator.uniform(-largest, largest, (*shape, 1))
         data[..., at : at + 2] = scales.astype("<f2").view(np.uint8)
     blocks = Blocks(data, encoding)
     return Weight(blocks, stored.values(blocks).T, np.arange(n) % _PERIOD)

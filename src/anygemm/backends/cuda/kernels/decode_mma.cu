@@ -24,6 +24,18 @@ constexpr int PITCH = place(BK) / 128 * 128 + {{ 192 if any_order else 144 }};
 
 {% include "include/blocks.cuh" %}
 
+template <bool VALUE>
+struct Is { static constexpr bool value = VALUE; };
+
+// Calls `work` with whether a warp's slab is modest. Most are, even in a weight with outliers.
+template <class Blocks, int COUNT, class Work>
+INLINE void by_scales(const Blocks (&blocks)[COUNT], Work work) {
+    bool modest = true;
+    UNROLL for (int at = 0; at < COUNT; ++at) modest &= blocks[at].is_modest(0) & blocks[at].is_modest(1);
+    if (MODEST || __all_sync(~0u, modest)) work(Is<true>());
+    else work(Is<false>());
+}
+
 KERNEL({{ config.resident }}) decode_mma(const __grid_constant__ Parameters p) {
     extern __shared__ uint4 ring[];
     const Task task = locate(p, blockIdx.x);
@@ -58,11 +70,11 @@ KERNEL({{ config.resident }}) decode_mma(const __grid_constant__ Parameters p) {
 
     float sums[4 * EIGHTS] = {};
     // 32 values of k in order, from a step of a block on and from that address of a's rows.
-    const auto accumulate = [&](const Quarter<2>& blocks, int step, u32 from) {
+    const auto accumulate = [&](auto modest, const Quarter<2>& blocks, int step, u32 from) {
         from += lane % 8 % TILE_M * PITCH + lane / 8 * 16;
         u32 x[4], early[4], late[4];
-        decode_step(early, blocks, step);
-        decode_step(late, blocks, step + 1);
+        decode_step<decltype(modest)::value>(early, blocks, step);
+        decode_step<decltype(modest)::value>(late, blocks, step + 1);
         UNROLL for (int i = 0; i < EIGHTS; ++i) {
             asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 { %0, %1, %2, %3 }, [%4];"
                          : "=r"(x[0]), "=r"(x[1]), "=r"(x[2]), "=r"(x[3]) : "r"(from + 8 * i * PITCH) : "memory");
@@ -82,28 +94,32 @@ KERNEL({{ config.resident }}) decode_mma(const __grid_constant__ Parameters p) {
     _Pragma("unroll 1") for (; left >= SLAB; ++trip, left -= BK, groups += SHARERS * PANEL_BYTES) {
 {% if any_order %}
         // In any order, lane 4g + t can take all of the slab's t-th 64 values, and only their scales.
-        Quarter<2, SPAN> spans[64 / SPAN][4];
+        Quarter<2, SPAN> spans[256 / SPAN];
         UNROLL for (int at = 0; at < 256 / SPAN; ++at) {
             const u32 k = threadIdx.x % 4 * 64 + at / 4 * SPAN;
-            spans[at / 4][at % 4].fetch({groups + k / DEPTH * GROUP_BYTES, lane / 4 * 2}, at % 4, k);
+            spans[at].fetch({groups + k / DEPTH * GROUP_BYTES, lane / 4 * 2}, at % 4, k);
         }
         const u32 from = meet(trip) + lane / 4 % TILE_M * PITCH + lane % 4 * place(64);
-        UNROLL for (int k = 0; k < 64; k += 8) {
-            u32 y[2][4], x[4];
-            UNROLL for (int at = 0; at < 8; ++at) {
-                y[at / 4][at % 4] = decode_pair(spans[k / SPAN][at / 2], at % 2, k % SPAN / 16, k / 8 % 2);
+        by_scales(spans, [&](auto modest) {
+            UNROLL for (int k = 0; k < 64; k += 8) {
+                u32 y[2][4], x[4];
+                UNROLL for (int at = 0; at < 8; ++at) {
+                    y[at / 4][at % 4] = decode_pair<decltype(modest)::value>(spans[k / SPAN * 4 + at / 2], at % 2, k % SPAN / 16, k / 8 % 2);
+                }
+                UNROLL for (int i = 0; i < EIGHTS; ++i) {
+                    asm volatile("ld.shared.v4.b32 { %0, %1, %2, %3 }, [%4];"
+                                 : "=r"(x[0]), "=r"(x[1]), "=r"(x[2]), "=r"(x[3]) : "r"(from + 8 * i * PITCH + 2 * k) : "memory");
+                    multiply_blocks(sums + 4 * i, y[0], x[0], x[1]);
+                    multiply_blocks(sums + 4 * i, y[1], x[2], x[3]);
+                }
             }
-            UNROLL for (int i = 0; i < EIGHTS; ++i) {
-                asm volatile("ld.shared.v4.b32 { %0, %1, %2, %3 }, [%4];"
-                             : "=r"(x[0]), "=r"(x[1]), "=r"(x[2]), "=r"(x[3]) : "r"(from + 8 * i * PITCH + 2 * k) : "memory");
-                multiply_blocks(sums + 4 * i, y[0], x[0], x[1]);
-                multiply_blocks(sums + 4 * i, y[1], x[2], x[3]);
-            }
-        }
+        });
 {% else %}
         const Panel panel(groups);
         const u32 from = meet(trip);
-        UNROLL for (int k = 0; k < SLAB; k += 32) accumulate(panel.blocks[k / DEPTH], k % DEPTH / 16, from + place(k));
+        by_scales(panel.blocks, [&](auto modest) {
+            UNROLL for (int k = 0; k < SLAB; k += 32) accumulate(modest, panel.blocks[k / DEPTH], k % DEPTH / 16, from + place(k));
+        });
 {% endif %}
     }
     if (DEPTH < SLAB && left > 0) {
@@ -111,7 +127,7 @@ KERNEL({{ config.resident }}) decode_mma(const __grid_constant__ Parameters p) {
         _Pragma("unroll 1") for (int k = 0; k < left; k += DEPTH, groups += GROUP_BYTES) {
             Quarter<2> blocks;
             blocks.fetch({groups, lane / 4 * 2}, lane % 4);
-            accumulate(blocks, 0, from + place(k));
+            accumulate(Is<MODEST>(), blocks, 0, from + place(k));
         }
     }
 

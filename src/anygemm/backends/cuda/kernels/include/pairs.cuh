@@ -1,6 +1,6 @@
 {# A quantised b as the tensor cores' operand with 16 lines, decoded in registers, and their sums. #}
 {% set type, encoding = operands.a.dtype, operands.b.format.encoding %}
-{% set scaling, modest = encoding.scaling, operands.b.format.modest %}
+{% set scaling = encoding.scaling %}
 {% set narrow = type == "float16" and scaling == "half" %}
 {% set brain = scaling == "power" or (type == "bfloat16" and scaling == "half" and encoding.bits < 8) %}
 INLINE u32 round_pair(float low, float high) {
@@ -20,7 +20,7 @@ INLINE u32 twice_upper(float x) { return __byte_perm(__float_as_uint(x), 0, 0x32
 {% endif %}
 // The values of bytes `byte` and `byte` + 2, which are neighbours in k, rounded to a's type. Where
 // that gives the same bits, both are made at once in 16-bit arithmetic.
-template <class Pair>
+template <bool SHORT, class Pair>
 INLINE u32 decode_pair(const Pair& blocks, int j, int step, int byte) {
 {% if narrow or brain %}
     const u32 codes = blocks.codes(j, step) >> 8 * byte, mask = Pair::MASK * 0x10001;
@@ -32,11 +32,8 @@ INLINE u32 decode_pair(const Pair& blocks, int j, int step, int byte) {
 {% elif brain and scaling == "power" %}
     // The bits of a code are those of a tiny bfloat16, and that type holds every value.
     const u32 tiny = (codes & mask) * 0x1040 & 0x81c081c0;
-  {% if modest %}
-    const u32 pair = fma_pair(tiny, (blocks.exponent(j) + 126) * 0x800080);
-  {% else %}
-    const u32 pair = fma_pair(fma_pair(tiny, 0x7f007f00), twice_upper(blocks.scale(j, step)));
-  {% endif %}
+    const u32 pair = SHORT ? fma_pair(tiny, (blocks.exponent(j) + 126) * 0x800080)
+                           : fma_pair(fma_pair(tiny, 0x7f007f00), twice_upper(blocks.scale(j, step)));
     return {{ "pair" if type == "bfloat16" else "round_pair(__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000))" }};
 {% elif brain %}
     // A code becomes the last digits of 128. The scale has three bits more than a bfloat16. Their
@@ -44,15 +41,16 @@ INLINE u32 decode_pair(const Pair& blocks, int j, int step, int byte) {
     const u32 whole = fma_pair(insert(codes, mask, 0x43004300), 0x3f803f80, (0xc300 + Pair::ZERO) * 0x10001u);
     const float scale = blocks.scale(j, step);
     const float rest = times(__uint_as_float(__float_as_uint(scale) & 0xffff0000), -1, scale);
-    return fma_pair(whole, twice_upper(scale), fma_pair(whole, twice_upper({{ "rest" if modest else "fmaxf(rest, -1024)" }})));
+    return fma_pair(whole, twice_upper(scale), fma_pair(whole, twice_upper(SHORT ? rest : fmaxf(rest, -1024))));
 {% else %}
-    return round_pair(blocks.value(j, step, byte), blocks.value(j, step, byte + 2));
+    return round_pair(blocks.template value<SHORT>(j, step, byte), blocks.template value<SHORT>(j, step, byte + 2));
 {% endif %}
 }
 
 // Of a warp's 16 columns, lane 4g + t has 2g and 2g + 1, and of each step quarter t.
+template <bool SHORT = MODEST>
 INLINE void decode_step(u32 (&x)[4], const Quarter<2>& blocks, int step) {
-    UNROLL for (int at = 0; at < 4; ++at) x[at] = decode_pair(blocks, at % 2, step, at / 2);
+    UNROLL for (int at = 0; at < 4; ++at) x[at] = decode_pair<SHORT>(blocks, at % 2, step, at / 2);
 }
 
 // A warp's 16 columns by SLAB values of k: the groups as they lie in memory, and then in registers.

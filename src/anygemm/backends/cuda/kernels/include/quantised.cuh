@@ -3,6 +3,8 @@
 // The weight is {{ encoding.name }}. A block has DEPTH values of k, and 16 blocks of neighbouring columns
 // are interleaved in a group.
 constexpr int DEPTH = {{ encoding.depth }}, GROUP_BYTES = 16 * {{ encoding.nbytes }};
+// Modest scales allow a shorter way to the same values. This says that all of the weight's are.
+constexpr bool MODEST = {{ modest | lower }};
 
 // Where in a step of 16 the code in a byte of a quarter belongs.
 INLINE constexpr int k_of(int quarter, int byte) { return 2 * quarter + byte % 2 * 8 + byte / 2; }
@@ -117,6 +119,14 @@ struct Quarter {
 {% endif %}
     }
 
+    INLINE bool is_modest(int j) const {
+{% if scaling == "power" %}
+        return exponent(j) <= {{ encoding.most_modest }};
+{% else %}
+        return ({{ "half.pairs[j / 2] >> j % 2 * 16" if scaling in ("half", "bytes") else "header[0][j]" }} & 0x7fff) <= {{ encoding.most_modest }};
+{% endif %}
+    }
+
     // Where a step lies in a plane with so many bits of a code, and with runs of so many bytes.
     template <int PART, int RUN>
     static INLINE u32 word(u32 step) { return step / (RUN / 16) * PART / 8 * (RUN / 16) + step % (RUN / 16); }
@@ -131,13 +141,11 @@ struct Quarter {
     }
 
     // The value that gguf.dequantize gives. The bits of a code are those of a tiny float.
+    template <bool SHORT = MODEST>
     INLINE float value(int j, int step, int byte) const {
         const float tiny = __uint_as_float((codes(j, step) >> 8 * byte & 15) * 0x10400000 & 0x81c00000);
-  {% if modest %}
-        return times(tiny, __uint_as_float(exponent(j) + 126 << 23));
-  {% else %}
+        if (SHORT) return times(tiny, __uint_as_float(exponent(j) + 126 << 23));
         return times(times(tiny, 0x1p127f), scale(j, step));
-  {% endif %}
     }
 {% else %}
   {% if scaling == "sixes" %}
@@ -177,26 +185,26 @@ struct Quarter {
     }
 
     // The value that gguf.dequantize gives, but for the sign of a zero.
+    template <bool SHORT = MODEST>
     INLINE float value(int j, int step, int byte) const {
-  {% if modest %}
+        if (!SHORT) {
+            // A code becomes the last digits of a power of two, where it lies.
+            const int place = byte % 2 * 8;
+            const u32 power = 150 - place << 23, digits = insert(codes(j, step) >> byte / 2 * 16, MASK << place, power);
+            const float whole = plus(__uint_as_float(digits), -__uint_as_float(power | ZERO << place));
+            return times(whole, scale(j, step), least(j, step));
+        }
         // At the top of 24 bits a code is a tiny float, which a modest scale can make up for.
-    {% if encoding.bits == 4 %}
+  {% if encoding.bits == 4 %}
         const u32 tops = low[word<4, {{ run }}>(step)][j] << 4 - shift<4, {{ run }}>(first + step) & 0xf0f0f0f0;
-    {% else %}
+  {% else %}
         const u32 tops = codes(j, step) << 8 - BITS;
-    {% endif %}
+  {% endif %}
         // An odd column's is moved by the multiplier, which is idle, and ends up a bit lower.
         const u32 factors = 0x8000u << byte % 2 * 16;
         const u32 moved = byte < 2 ? __dp2a_lo(factors, tops, 0u) : __dp2a_hi(factors, tops, 0u);
         const float tiny = __uint_as_float(j % 2 ? moved : __byte_perm(tops, 0, 0x4044 + 0x100 * byte));
         return times(tiny, scale(j, step, true), ZERO ? times(scale(j, step), -ZERO) : least(j, step));
-  {% else %}
-        // A code becomes the last digits of a power of two, where it lies.
-        const int place = byte % 2 * 8;
-        const u32 power = 150 - place << 23, digits = insert(codes(j, step) >> byte / 2 * 16, MASK << place, power);
-        const float whole = plus(__uint_as_float(digits), -__uint_as_float(power | ZERO << place));
-        return times(whole, scale(j, step), least(j, step));
-  {% endif %}
     }
 {% endif %}
 };
