@@ -4,6 +4,9 @@ A software driver takes minutes to compile a real tile, so these have a few matr
 a card, `tests/backends/gpu` also forces every config of the profile.
 """
 
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -20,6 +23,7 @@ from anygemm.backends.vulkan.device import Vulkan
 from anygemm.core.quantised import ENCODINGS
 from anygemm.spec import reference
 from tests.backends.gpu import test_fast, test_quantised
+from tests.backends.vulkan import test_device
 from tests.support.bits import RANGES, floats, wrong_vectors
 from tests.support.forcing import force, sizes
 from tests.support.helpers import BF16, F16, F32, assert_close, assert_same, surrounded, values
@@ -27,15 +31,15 @@ from tests.support.quantised import expanded, random_blocks, stored
 from tests.support.tensor import check, operands
 
 
-def small(device, family=Cooperative, grid=(2, 2), each=(1, 1), steps=2):
+def small(device, family=Cooperative, grid=(2, 2), each=(1, 1), steps=2, lag=False):
     """A `grid` of subgroups, `each` with so many matrices."""
     (unit, *_) = (it for it in device._backend.units if it.dtypes[0] in family.types)
     wm, wn = each[0] * unit.m, each[1] * unit.n
-    return family(grid[0] * wm, grid[1] * wn, steps * unit.k, wm, wn, unit)
+    return family(grid[0] * wm, grid[1] * wn, steps * unit.k, wm, wn, unit, lag)
 
 
-def decoder(device, steps=4):
-    return small(device, CooperativeBlocks, (1, 4), steps=steps)
+def decoder(device, slab):
+    return small(device, CooperativeBlocks, (1, 4), steps=slab // small(device).unit.k)
 
 
 def fresh(device):
@@ -47,10 +51,11 @@ def fresh(device):
 
 HALVES = {"types": (F16, F16, F16)}
 VARIANTS = {
-    "NN": ({"each": (2, 1)}, {"layout": "NN", **HALVES}),
+    "NN": ({"each": (2, 1), "lag": True}, {"layout": "NN", **HALVES}),
     "NT, odd": ({"each": (1, 2)}, {"layout": "NT", "odd": True, **HALVES}),
     "TN, split": ({"grid": (4, 1)}, {"layout": "TN", "splits": 3, "types": (F16, F16, F32)}),
     "TT, epilogue": ({}, {"layout": "TT", "activation": "gelu", "types": (F16, F16, BF16)}),
+    "NT, three cells a row": ({"steps": 3}, {"layout": "NT", **HALVES}),
     "NT, idle threads": ({"grid": (2, 4)}, {"layout": "NT", **HALVES}),
 }
 
@@ -109,8 +114,22 @@ def test_tensor_has_its_own_epilogue(vulkan, monkeypatch):
 
 @pytest.mark.parametrize("name", ENCODINGS)
 def test_each_format(vulkan, name):
-    config = decoder(vulkan, 32 // small(vulkan).unit.k)
+    config = decoder(vulkan, 16)
     test_quantised.check(vulkan, config, name, "fast", F16, (19, 256, config.bn + 12))
+
+
+@pytest.mark.parametrize("name", ENCODINGS)
+def test_the_decoders_of_a_card_take_turns_at_the_formats(vulkan, name):
+    backend = vulkan._backend
+    configs = [it for it in backend.profile.costs["fast, quantised"] if it.native]
+    if not configs:
+        pytest.skip(f"{vulkan.name} has no matrix units")
+    config = configs[list(ENCODINGS).index(name) % len(configs)]
+    if (dtype := test_quantised.type_for(config, name).name) not in config.unit.dtypes:
+        pytest.skip(f"{vulkan.name} has no matrix units for {dtype}")
+    test_quantised.test_config(
+        vulkan, config, "tensor" if backend.is_native(dtype) else "fast", name
+    )
 
 
 def test_quantised_values_are_rounded_as_tensor_says(vulkan, monkeypatch):
@@ -118,8 +137,8 @@ def test_quantised_values_are_rounded_as_tensor_says(vulkan, monkeypatch):
     device = fresh(vulkan)
     blocks = random_blocks("q4_1", 96, 70, 5)
     weight = ag.pack(stored("q4_1", blocks), mode="tensor", device=device)
-    # Two parts a thread, and a last slab that is half empty.
-    with force(device, small(device, CooperativeBlocks, (1, 4), steps=64 // small(device).unit.k)):
+    # A whole part a thread, and a last slab that is half empty.
+    with force(device, decoder(device, 64)):
         result = ag.matmul(np.eye(96, dtype=F16), weight, out_dtype=F32)
     assert_same(result, expanded("q4_1", blocks, F16).astype(F32) + F32.type(0))
 
@@ -147,6 +166,24 @@ def test_fixed(vulkan, splits):
 def test_the_vectors_of_fixed(vulkan):
     with force(vulkan, digits(vulkan)):
         assert wrong_vectors(vulkan, "fixed") == []
+
+
+def test_khronos_validation_finds_no_fault(vulkan):
+    """It knows which features the device was opened with, and which shapes the driver has."""
+    text = """
+        import numpy as np
+        import anygemm as ag
+        from anygemm.runtime import discovery
+        from tests.backends.vulkan.test_cooperative import digits, force, small
+        device, a = ag.Device(discovery.named("vulkan")), np.ones((8, 32), np.float16)
+        for config in small(device), digits(device):
+            with force(device, config):
+                print(ag.matmul(a, a.T, mode=config.modes[0], device=device).max())
+    """
+    tools = Path(shutil.which("spirv-val")).parents[1]
+    layer = {"VK_LAYER_PATH": str(tools / "share/vulkan/explicit_layer.d")}
+    layer |= {"VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation"}
+    assert test_device.run(text, LD_LIBRARY_PATH=str(tools / "lib"), **layer) == ["32.0"] * 2
 
 
 #: Each spoils a kernel's source, as a driver might spoil its code.

@@ -3,6 +3,7 @@
 // Asks that float16 be rounded to nearest even, with subnormals.
 fn keep_halves() {
     spirv_asm {
+        OpExtension "SPV_KHR_float_controls";
         OpCapability RoundingModeRTE;
         OpExecutionMode __entryPoint RoundingModeRTE 16;
   {% if config.unit.subnormals %}
