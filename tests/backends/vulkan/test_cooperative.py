@@ -9,17 +9,21 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import as_strided
 
 import anygemm as ag
 from anygemm.backends.gpu import corners
+from anygemm.backends.gpu.chooser import Cost
 from anygemm.backends.gpu.families.cooperative import (
     Cooperative,
     CooperativeBlocks,
     CooperativeDigits,
 )
+from anygemm.backends.gpu.families.tiny import Tiny
 from anygemm.backends.gpu.launch import Kernel
 from anygemm.backends.vulkan import compiler
 from anygemm.backends.vulkan.device import Vulkan
+from anygemm.core.layout import Layout
 from anygemm.core.quantised import ENCODINGS
 from anygemm.spec import reference
 from tests.backends.gpu import test_fast, test_quantised
@@ -55,7 +59,7 @@ VARIANTS = {
     "NT, odd": ({"each": (1, 2)}, {"layout": "NT", "odd": True, **HALVES}),
     "TN, split": ({"grid": (4, 1)}, {"layout": "TN", "splits": 3, "types": (F16, F16, F32)}),
     "TT, epilogue": ({}, {"layout": "TT", "activation": "gelu", "types": (F16, F16, BF16)}),
-    "NT, three cells a row": ({"steps": 3}, {"layout": "NT", **HALVES}),
+    "NT, rows that are no power of two": ({"steps": 6}, {"layout": "NT", **HALVES}),
     "NT, idle threads": ({"grid": (2, 4)}, {"layout": "NT", **HALVES}),
 }
 
@@ -68,6 +72,25 @@ def test_layouts_and_edges(vulkan, variant):
     # Whole slabs, less than one tile, and then each length of a last cell.
     for shape in (m, 2 * config.step, n), (3, 4, 4), *((m, k + more, n) for more in range(8)):
         test_fast.check(vulkan, config, shape, **keywords)
+
+
+def test_random_views(vulkan):
+    """Lone rows and columns, steps, broadcasts and overlapping rows, among NaN."""
+    rng, config = np.random.default_rng(0), small(vulkan)
+
+    def view(*shape):
+        strides = rng.choice([0, 1, 1, 1, 3, 8, 40, 64], len(shape))
+        memory = np.full(8 * 1024, np.nan, F16)
+        layout = Layout("float16", shape, tuple(map(int, strides)), int(rng.choice([0, 0, 8, 5])))
+        seen = as_strided(memory[layout.offset :], shape, 2 * strides)
+        seen[...] = rng.integers(-8, 9, shape)
+        return ag.Array._of(vulkan._backend.upload(memory).view(layout)), seen.astype(F32)
+
+    for _ in range(150):
+        m, k, n = map(int, rng.choice([1, 2, 8, 17, 36], 3))
+        (x, a), (y, b) = view(2, m, k), view(2, k, n)
+        with force(vulkan, config):
+            assert_same(ag.matmul(x, y, out_dtype=F32).numpy() + F32.type(0), a @ b + F32.type(0))
 
 
 def test_a_result_may_replace_c_in_rows_that_start_anywhere(vulkan):
@@ -171,19 +194,20 @@ def test_the_vectors_of_fixed(vulkan):
 def test_khronos_validation_finds_no_fault(vulkan):
     """It knows which features the device was opened with, and which shapes the driver has."""
     text = """
-        import numpy as np
         import anygemm as ag
         from anygemm.runtime import discovery
         from tests.backends.vulkan.test_cooperative import digits, force, small
-        device, a = ag.Device(discovery.named("vulkan")), np.ones((8, 32), np.float16)
+        from tests.backends.vulkan.test_matrices import problem
+        device = ag.Device(backend := discovery.named("vulkan"))
         for config in small(device), digits(device):
             with force(device, config):
-                print(ag.matmul(a, a.T, mode=config.modes[0], device=device).max())
+                backend.build(plan := backend.plan(problem(config.modes[0], "float16")))
+            print(plan.launches[-1].kernel.config == config)
     """
     tools = Path(shutil.which("spirv-val")).parents[1]
     layer = {"VK_LAYER_PATH": str(tools / "share/vulkan/explicit_layer.d")}
     layer |= {"VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation"}
-    assert test_device.run(text, LD_LIBRARY_PATH=str(tools / "lib"), **layer) == ["32.0"] * 2
+    assert test_device.run(text, LD_LIBRARY_PATH=str(tools / "lib"), **layer) == ["True"] * 2
 
 
 #: Each spoils a kernel's source, as a driver might spoil its code.
@@ -199,9 +223,8 @@ def test_a_kernel_that_fails_its_proof_is_given_up(vulkan, fault, monkeypatch):
     source, device = compiler.source, fresh(vulkan)
     monkeypatch.setattr(compiler, "source", lambda kernel: source(kernel).replace(*FAULTS[fault]))
     backend, config = device._backend, small(device)
-    costs = backend.profile.costs["fast"]
-    free = next(iter(costs.values()))._replace(latency=1e-9, issue=1e-9, memory=9)
-    backend.profile = backend.profile._replace(costs={"fast": {config: free, **costs}})
+    costs = {config: Cost(1, 1, 1), Tiny(2): Cost(1e6, 1e6, 1)}
+    backend.profile = backend.profile._replace(costs={"fast": costs})
     a, b = values((40, 48), 1, F16), values((48, 40), 2, F16)
     assert str(config) in ag.explain(a, b, device=device)
     with pytest.warns(RuntimeWarning, match=f"gets '{config}' wrong"):

@@ -1,5 +1,7 @@
 """Cards that are not here: the configs that their shapes get, and the code for those."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from anygemm.backends.gpu import chooser, families, groups, planner
@@ -11,6 +13,7 @@ from anygemm.backends.vulkan.cards import Card
 from anygemm.core.layout import Layout
 from anygemm.core.problem import Numerics, describe
 from anygemm.core.quantised import ENCODINGS
+from anygemm.tools.tuning.shortlist import shortlist
 from tests.support import spirv
 
 F16, F32, I8, I32, U8, BF16 = 0, 1, 3, 5, 7, 1000141000
@@ -33,7 +36,7 @@ CARDS = {
     "AMD, 32 lanes": card(0x1002, 32768, 32, (16, 16, 16), (16, 16, 16), [F16]),
     "AMD, 64 lanes": card(0x1002, 65536, 64, (16, 16, 16), (16, 16, 16)),
     "Intel, 16 lanes": card(0x8086, 49152, 16, (8, 16, 16), (8, 16, 32)),
-    "Intel, 32 lanes": card(0x8086, 49152, 32, (8, 8, 16), (8, 8, 32), [F16]),
+    "Intel, 32 lanes": card(0x8086, 49152, 32, (8, 16, 16), (8, 16, 32), [F16]),
 }
 
 
@@ -82,6 +85,16 @@ def test_a_card_gets_its_own_shapes_where_they_help(name):
     assert isinstance(chosen("fast", "bfloat16"), OnUnits) == has_bfloat16
     for arguments in ("fast", "float32"), ("exact", "float16"), ("fast", "float16", 1):
         assert not isinstance(chosen(*arguments), OnUnits)
+
+
+@pytest.mark.long
+def test_the_tuner_gets_more_tiles_than_the_profile_has():
+    device, units = CARDS["AMD, 64 lanes"]
+    profile, space = profiles.for_card(device, units), profiles.space(device, units)
+    gpu = SimpleNamespace(profile=profile, space=space, limits=device.workgroup, accelerated=True)
+    for mode in "tensor", "fixed":
+        configs = {it.config for it in shortlist(gpu, problem(mode, "float16"))}
+        assert any(isinstance(it, OnUnits) for it in configs - {*profile.costs[mode]})
 
 
 def test_no_units_or_a_software_driver_leave_the_portable_kernels():

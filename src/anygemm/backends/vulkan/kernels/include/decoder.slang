@@ -25,7 +25,8 @@ static Tape tape;
 
 {% if in_halves %}
 // A scale and a code are both float16 values, so one product rounds two values as the contract says.
-// A code becomes a float16 as the last digits of 1024.
+// A code becomes a float16 as the last digits of 1024. That has an unknown zero added, since one
+// instruction can mask and insert but takes only one constant.
 fn scaled_halves(codes: vec4u, byte: u32, scales: vec2u) -> vec2u {
     keep_halves();
     let pairs = select((codes.xz & 0xffffu) | (codes.yw << 16u), (codes.xz >> 16u) | (codes.yw & 0xffff0000u), byte >= 2u);

@@ -20,8 +20,9 @@ const STEPS = {{ config.bk // unit.k }}u;
 const SLAB = {{ config.bk }}u;
 const PLANES = {{ config.planes }}u;
 
-// Workgroup memory holds a's slabs and then b's, and at the end the sums on their way out.
-// It is counted in cells of 16 bytes, and a matrix can start only at one of its elements.
+// Workgroup memory holds a's slab and then b's, and at the end the sums on their way out.
+// It is counted in cells of 16 bytes. A matrix can start only at an element of the array, so a cell
+// is two PIECES where a matrix's rows are shorter.
 {% set b_start = slab_cells(config.bm, along_k.a) %}
 {% set pieces = 2 if unit.k < config.per_cell else 1 %}
 const PER_CELL = {{ config.per_cell }}u;
