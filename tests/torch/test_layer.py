@@ -258,7 +258,7 @@ def test_a_bias_of_any_kind():
     parameter = torch.nn.Parameter(torch.ones(N))
     assert PackedLinear(packed, parameter).bias is parameter
     in_file = gguf.ReaderTensor(
-        "bias", quantised.kind("f32"), [N], N, 4 * N, 0, np.ones(N, "f4"), None
+        "bias", quantised.kind("f32"), np.array([N]), N, 4 * N, 0, np.ones(N, "f4"), None
     )
     for bias in in_file, [1] * N, np.ones(N, ">f2"), ag.asarray([1] * N), torch.ones(N):
         layer = PackedLinear(packed, bias)
