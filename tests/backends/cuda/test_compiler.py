@@ -34,7 +34,12 @@ from anygemm.backends.cuda import compiler
 
 #: The most shared memory that a block can have, by compute capability.
 SHARED_BYTES = {75: 64 << 10, 80: 163 << 10, 90: 227 << 10, 120: 99 << 10}
-FAMILIES = {path.stem for path in Path(cards.__file__).with_name("kernels").glob("*.cu")}
+#: Without those for quantised weights, which test_quantised.py compiles.
+FAMILIES = {
+    path.stem
+    for path in Path(cards.__file__).with_name("kernels").glob("*.cu")
+    if not path.stem.startswith(("decode", "expand"))
+}
 SMALL = 'extern "C" __global__ void one(float* x) { x[0] = %s; }'
 
 
@@ -51,13 +56,18 @@ def kernels(config, mode="fast", dtype="float32", sizes=(64, 64, 64), splits=1, 
     return [launch.kernel for launch in plan.launches]
 
 
+def tables(capability):
+    costs = profiles.for_card(capability, 64, 1000).costs
+    return [(mode, rows) for mode, rows in costs.items() if "quantised" not in mode]
+
+
 def samples(capability):
     """For the smallest config of each family in each mode, which compiles soonest: its variants."""
     copy = copies.plan_copy(Layout.dense("float64", (9,)), Layout.dense("bfloat16", (9,)))
     found = [plan.launches[0].kernel for plan in (copies.plan_random(9, 1), copy)]
     found.append(Kernel(OverRows(definitions.softmax, ("element",), 32)))
     found += kernels(Direct(1), splits=2)
-    for mode, costs in profiles.for_card(capability, 64, 1000).costs.items():
+    for mode, costs in tables(capability):
         configs = sorted(costs, key=lambda config: math.prod(config.tile))
         for config in {config.family: config for config in reversed(configs)}.values():
             activation = "gelu" if mode == "fast" else "relu6"
@@ -82,6 +92,8 @@ def samples(capability):
                 if config.family == "tiled"
             )
             found += next(filter(None, wide))
+            if dmma := [config for config in configs if config.family == "dmma"]:
+                found += kernels(dmma[0], dtype="float64", sizes=(33, 64, 35))
     return list(dict.fromkeys(found))
 
 
@@ -92,7 +104,8 @@ def samples(capability):
 def test_every_family_compiles(capability):
     chosen = samples(capability)
     hopper = {"wgmma", "digit_wgmma"}
-    absent = {75: {"mma", "skinny", *hopper}, 90: {"mma"}}.get(capability, hopper)
+    older = {75: {"dmma", "mma", "skinny", *hopper}, 80: hopper, 120: {"dmma", *hopper}}
+    absent = older.get(capability, set())
     assert {kernel.config.family for kernel in chosen} == FAMILIES - absent
     architecture = compiler.target(capability)
     assert architecture == f"sm_{capability}" + "a" * (capability == 90)
@@ -104,7 +117,7 @@ def test_every_family_compiles(capability):
 
 @pytest.mark.parametrize("capability", SHARED_BYTES)
 def test_every_config_of_a_card_fits_its_shared_memory(capability):
-    for mode, costs in profiles.for_card(capability, 64, 1000).costs.items():
+    for mode, costs in tables(capability):
         for config in costs:
             # The chooser passes over the deepest rings, and has another of the family for that.
             if config.family == "skinny" and config.shared_bytes > SHARED_BYTES[capability]:

@@ -11,6 +11,7 @@ from anygemm.backends.cuda import profiles
 from anygemm.backends.gpu import mode as gpu_mode
 from anygemm.backends.gpu.families.digit_mma import DigitMma
 from anygemm.backends.gpu.families.direct import Direct
+from anygemm.backends.gpu.families.dmma import Dmma
 from anygemm.backends.gpu.families.mma import Mma
 from anygemm.backends.gpu.families.tensor_cores import TensorCores
 from anygemm.backends.gpu.families.tiled import Staged, Tiled
@@ -27,6 +28,7 @@ FAMILIES = [
     max((it for it in TENSOR_CORES if type(it) is family), key=lambda it: it.shared_bytes)
     for family in (Wgmma, Mma)
 ]
+SHIFTING = Mma(64, 32, 2, 16, 32, 64, shifts=True)
 
 
 def name(config):
@@ -93,12 +95,12 @@ def test_tensor_cores(cuda, config, layout):
     ],
     ids=lambda case: ",".join(case),
 )
-@pytest.mark.parametrize("config", FAMILIES, ids=name)
+@pytest.mark.parametrize("config", [*FAMILIES, SHIFTING], ids=name)
 def test_tensor_core_epilogues(cuda, config, case):
     check(cuda, config, *operands(150, 333, 200, batch=(2,)), **case)
 
 
-@pytest.mark.parametrize("config", FAMILIES, ids=name)
+@pytest.mark.parametrize("config", [*FAMILIES, SHIFTING], ids=name)
 def test_tensor_cores_on_thin_odd_and_broadcast_operands(cuda, config):
     for shape, layout in itertools.product([(1, 70, 33), (70, 1, 33), (33, 70, 1)], ["NT", "TN"]):
         check(cuda, config, *operands(*shape), layout)
@@ -123,6 +125,24 @@ def test_blocks_that_take_many_tiles_get_integer_sums_exactly(cuda, config):
     np.testing.assert_array_equal(result, a @ b)
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_rows_that_start_anywhere_are_read_with_no_copy(cuda, layout):
+    device = able(cuda, SHIFTING)
+
+    def place(x, stored, skip):
+        x = x.T if stored == "T" else x
+        wider = np.pad(x, ((1, 1), (skip, 3)), constant_values=np.nan)
+        view = ag.asarray(np.ascontiguousarray(wider), device=device)[1:-1, skip:-3]
+        return view.T if stored == "T" else view
+
+    for skip in range(8):
+        a, b = operands(70, 121 + 2 * skip, 37 + skip)
+        x, y = place(a, layout[0], skip), place(b, layout[1], 7 - skip)
+        with force(device, SHIFTING):
+            assert "workspace" not in ag.explain(x, y)
+            assert_close(x @ y, a, b)
+
+
 def test_aligned_copies_keep_to_the_workspace(cuda, monkeypatch):
     monkeypatch.setattr(gpu_mode, "WORKSPACE", 1 << 16)
     config = FAMILIES[1]
@@ -141,6 +161,19 @@ def test_float64_is_summed_in_float64(cuda, config, layout):
     check(cuda, config, a, b, layout, splits=3 if layout == "NT" else 1, alpha=0.1)
     terms = {"c": values((70, 76), 3, F64), "bias": values(76, 4)}
     check(cuda, config, a, b.astype(F16), layout, aligned=False, activation="gelu", **terms)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("older", [False, True], ids=["own", "sm_80"])
+def test_float64_on_tensor_cores(cuda, older, layout):
+    if cuda._backend.card.capability not in Dmma.capabilities:
+        pytest.skip(f"{cuda.name} has no tensor cores for float64")
+    device, config = like(cuda, 80) if older else cuda, Dmma(128, 64, 3, 64, 32)
+    a, b = operands(1024, 1024, 1024, F64)
+    assert "launch dmma" in ag.explain(a, b, device=device)
+    check(device, config, *operands(140, 132, 76, F64, batch=(2,)), layout, splits=2)
+    terms = {"c": values((133, 75), 3, F64), "bias": values(75, 4), "beta": -2.0}
+    check(device, config, *operands(133, 99, 75, F64), layout, aligned=False, **terms)
 
 
 def test_float64_is_rounded_once_to_16_bits(cuda):

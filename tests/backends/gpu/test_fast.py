@@ -1,5 +1,7 @@
 """Each kernel config of `fast`, forced, with NaN round the inputs and guards round the output."""
 
+import zlib
+
 import numpy as np
 import pytest
 
@@ -7,14 +9,16 @@ import anygemm as ag
 from anygemm.backends.gpu import mode as gpu_mode
 from anygemm.backends.gpu.families.axpy import Axpy
 from anygemm.backends.gpu.families.direct import Direct
+from anygemm.backends.gpu.families.dmma import Dmma
 from anygemm.backends.gpu.families.dots import Dots
+from anygemm.backends.gpu.families.spread import MOST_TASKS, Spread
 from anygemm.backends.gpu.families.tensor_cores import TensorCores
 from anygemm.backends.gpu.families.tiled import Tiled
 from anygemm.backends.gpu.families.tiny import Tiny
 from anygemm.core.backend import CannotTake
 from anygemm.core.formats import B_PANELS
 from tests.support.forcing import LARGEST_TILE, each_config, force, sizes
-from tests.support.helpers import BF16, F16, F32, assert_close, assert_same, surrounded, values
+from tests.support.helpers import BF16, F16, F32, F64, assert_close, assert_same, surrounded, values
 
 #: Between them: each layout with vector and with scalar access, each type, a split and an epilogue.
 VARIANTS = {
@@ -50,10 +54,33 @@ def check(gpu, config, shape, layout, odd=False, types=(F32,) * 3, splits=1, act
     out.assert_guards_intact()
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
+FAMILIES = [Tiled(32, 64, 16, 4, 4), Dots(4, 4, 8, 16, 1), Axpy(4, 8, 16, 2), Tiny(2)]
+#: With teams and with lanes, whose sums meet in workgroup memory.
+SHARING = [Tiled(16, 16, 64, 2, 4), Spread(4, 16, 16, 2)]
+
+
 @each_config("fast", extra=[LARGEST_TILE])
-def test_config(gpu, config, variant):
+def test_config(gpu, config):
+    """A software adapter compiles slowly, so it runs one aligned variant and one odd one."""
+    names, turn = list(VARIANTS), zlib.crc32(str(config).encode())
+    for variant in (
+        names if gpu._backend.accelerated else (names[turn % 4], names[4 + turn // 4 % 2])
+    ):
+        check_variant(gpu, config, variant)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("config", [*FAMILIES, *SHARING], ids=str)
+def test_family(native_gpu, config, variant):
+    check_variant(native_gpu, config, variant)
+
+
+def check_variant(gpu, config, variant):
     (m, k, n), keywords = sizes(config), VARIANTS[variant]
+    if isinstance(config, Dmma):
+        with pytest.raises(CannotTake):
+            check(gpu, config, (m, k, n), **keywords)
+        keywords = keywords | {"types": (F64, F64, keywords.get("types", [F64])[-1])}
     if isinstance(config, TensorCores):
         # They take only two operands of one 16-bit type.
         with pytest.raises(CannotTake):
@@ -70,9 +97,6 @@ def test_config_within_default_limits(gpu, config):
     check(gpu, config, sizes(config), "NT", activation="relu6")
 
 
-FAMILIES = [Tiled(32, 64, 16, 4, 4), Dots(4, 4, 8, 16, 1), Axpy(4, 8, 16, 2), Tiny(2)]
-
-
 @pytest.mark.parametrize("config", FAMILIES, ids=lambda config: config.family)
 def test_transposed_problem_keeps_its_epilogue(native_gpu, config):
     a, b, c, bias = values((70, 45), 1), values((45, 3), 2), values((70, 3), 3), values(3, 4)
@@ -81,7 +105,19 @@ def test_transposed_problem_keeps_its_epilogue(native_gpu, config):
     assert_close(result, a, b, c=c, bias=bias)
 
 
-@pytest.mark.parametrize("splits", [2, 20, 300])
+def test_spread_finds_each_of_its_most_tiles_and_refuses_more(native_gpu):
+    """It divides in float32. Every output differs from its neighbours, and is exact."""
+    batch, m, n = 3 * 7, 331, 150
+    assert 0.99 * MOST_TASKS < batch * m * n <= MOST_TASKS
+    a = np.arange(batch * m, dtype=F32).reshape(3, 7, m, 1) + 1
+    b = np.arange(7 * n, dtype=F32).reshape(7, 1, n) + 1
+    with force(native_gpu, Spread(1, 1, 256, 4)):
+        assert_same(ag.matmul(a, b, device=native_gpu), a * b)
+        with pytest.raises(CannotTake):
+            ag.matmul(a, np.tile(b, 2), device=native_gpu)
+
+
+@pytest.mark.parametrize("splits", [2, 9, 20, 300])
 def test_split_sums_are_added_in_a_set_order(native_gpu, splits):
     a, b, bias = values((2, 5, 9601), 1), values((2, 9601, 7), 2), values(7, 3)
     with force(native_gpu, FAMILIES[0], splits):

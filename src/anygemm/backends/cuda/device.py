@@ -156,8 +156,8 @@ class Cuda(Gpu):
     def longest_launch(self, problem: Problem) -> float:
         if problem.numerics.mode == "tensor" and not self._native_configs():
             return self._burst / 8
-        # Most cards have one float64 unit for 32 or 64 float32 ones.
-        return self._burst / (32 if problem.sums == "float64" else 1)
+        weak = problem.sums == "float64" and profiles.has_weak_float64(self._capability)
+        return self._burst / (32 if weak else 1)
 
     def overlaps(self, first: Tensor, second: Tensor) -> bool:
         one, other = first.buffer.raw, second.buffer.raw

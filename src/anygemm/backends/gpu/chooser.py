@@ -1,33 +1,20 @@
-"""Chooses a kernel by estimating the time of each. Pure: it needs no device.
-
-The estimate has one form for every family, with four fitted numbers for each config. It knows how
-tiles fill the device, how they are padded, and what a split of K costs, so it holds for shapes
-that were never timed.
-"""
+"""Chooses a kernel by estimating the time of each. Pure: it needs no device."""
 
 import math
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
+from itertools import count
 from typing import NamedTuple
 
 from ...core.dtypes import ITEMSIZE
 from ...core.layout import ceil_div, round_up
 from ...core.problem import Problem
 from . import families, mode, tables, tiles
+from .costs import Cost as Cost
+from .costs import Load, Traits, kindest, nanoseconds
 from .families.tiny import Tiny
 from .family import Config, Limits
 from .mode import Choice
 from .modes import MODES
-
-
-class Cost(NamedTuple):
-    #: Nanoseconds for each value of k, for a workgroup that has a compute unit to itself.
-    latency: float
-    #: Nanoseconds for each value of k and each workgroup, on a unit that is kept busy.
-    issue: float
-    #: A workgroup's start and end, in values of k.
-    fixed: float
-    #: The share of the memory's bandwidth that it reaches.
-    memory: float = 1.0
 
 
 class Profile(NamedTuple):
@@ -53,7 +40,7 @@ class Profile(NamedTuple):
         language = "cuda" if table["backend"] == "cuda" else "wgsl"
         space, shared = families.space(language), tables.BUILT_IN / f"quantised-{language}.json"
         for row in table["model"]["costs"] + tables.read(shared)["model"]["costs"]:
-            cost = Cost(*(row[field] for field in Cost._fields))
+            cost = Cost(**{field: row[field] for field in Cost._fields if field in row})
             costs.setdefault(row["mode"], {})[families.parse(row["kernel"], space)] = cost
         return Profile(table["adapter"], **table["model"] | {"costs": costs})
 
@@ -69,16 +56,35 @@ def choose(
     """A config that is to be avoided is chosen only if no other can take the Problem."""
     if problem.k == 0:
         return Choice(Tiny(2))
-    configs = profile.costs_for(problem)
-    choices = suitable((it for it in configs if it not in avoid), problem, limits)
+    costs, views = profile.costs_for(problem), (problem, problem.transposed())
+    choices = suitable((it for it in costs if it not in avoid), problem, limits)
+    best, least = Choice(Tiny(2)), math.inf
     if problem.b.format.encoding:
-        choices.append(choose(problem.expanded(), profile, limits, avoid))
-    candidates = (
-        choice._replace(splits=splits)
-        for choice in choices or suitable(configs, problem, limits)
-        for splits in _splits(choice.view(problem), choice.config, profile.units)
-    )
-    return min(candidates, key=lambda choice: estimate(problem, choice, profile))
+        best = choose(problem.expanded(), profile, limits, avoid)
+        least = estimate(problem, best, profile)
+    elif not choices:
+        choices = suitable(costs, problem, limits)
+    # Every new shape waits for this, so only those that can still win get a full estimate.
+    bounds = [_bound(views[it.transposed], it.config, costs[it.config], profile) for it in choices]
+    for bound, at in sorted(zip(bounds, count())):
+        if bound >= least:
+            break
+        config, _, transposed = choices[at]
+        view = views[transposed]
+        for splits, load in loads(view, config, profile, splits_to_try(view, config, profile)):
+            if (time := nanoseconds(load, costs[config])) < least:
+                best, least = Choice(config, splits, transposed), time
+    if least == math.inf:
+        raise ValueError(f"no kernel can compute {problem}")
+    return best
+
+
+def _bound(problem: Problem, config: Config, cost: Cost, profile: Profile) -> float:
+    """No estimate is lower: the work spread evenly, on a product of the kindest traits."""
+    loop, issue, end = kindest(cost)
+    per_unit = tiles.count(config, problem) / (config.tiles_per_group * profile.units)
+    busy = per_unit * issue * (problem.k * loop + end)
+    return cost.start + max(busy, max(cost.latency, issue) * (config.step * loop + end))
 
 
 def is_legal(config: Config, transposed: bool, problem: Problem, limits: Limits) -> bool:
@@ -110,41 +116,51 @@ def most_splits(problem: Problem, config: Config) -> int:
     return min(room, problem.k // max(config.step, 32))
 
 
-def _splits(problem: Problem, config: Config, units: int) -> list[int]:
-    """1, and the counts that just fill every unit with a few workgroups."""
+def splits_to_try(problem: Problem, config: Config, profile: Profile) -> list[int]:
+    """1, those that just fill every unit with a few workgroups, and a few that even out waves."""
     groups = ceil_div(tiles.count(config, problem), config.tiles_per_group)
-    most = most_splits(problem, config)
-    return sorted(
-        {1} | {n for each in (1, 2, 3, 4, 8) if 1 < (n := units * each // groups) <= most}
-    )
+    most = min(most_splits(problem, config), 16 * profile.units // groups)
+    filling = (profile.units * each // groups for each in (1, 2, 3, 4, 8))
+    return sorted({1, *(n for n in (*filling, 2, 3, most) if 1 < n <= most)})
 
 
 def estimate(problem: Problem, choice: Choice, profile: Profile) -> float:
-    """Nanoseconds, apart from the first launch, which every choice has."""
-    config, splits, transposed = choice
-    weight_bytes: float = ITEMSIZE[problem.b.dtype]
-    if encoding := problem.b.format.encoding:
-        weight_bytes = encoding.nbytes / encoding.depth
-        if not config.decodes:
-            moved = problem.k * problem.n * (weight_bytes + ITEMSIZE[problem.b.dtype])
-            expansion = profile.reduce + 1.2 * moved / profile.bandwidth
-            return expansion + estimate(problem.expanded(), choice, profile)
-    splits = max(splits, MODES[problem.numerics.mode].fewest_splits(problem))
-    cost = profile.costs_for(problem)[config]
-    m, n = (problem.n, problem.m) if transposed else (problem.m, problem.n)
-    rows, cols = config.tile
-    count = problem.batch_size * ceil_div(m, rows) * ceil_div(n, cols) * splits
-    per_unit = ceil_div(count, config.tiles_per_group * profile.units)
-    depth = round_up(ceil_div(problem.k, splits), config.step) + cost.fixed
-    arithmetic = depth * math.hypot(cost.latency, per_unit * cost.issue)
+    """Nanoseconds, apart from an ordinary launch, which every choice has."""
+    config, expansion = choice.config, 0.0
+    if problem.b.format.encoding and not config.decodes:
+        moved = problem.k * problem.n * (_weight_bytes(problem) + ITEMSIZE[problem.b.dtype])
+        expansion, problem = profile.reduce + 1.2 * moved / profile.bandwidth, problem.expanded()
+    ((_, load),) = loads(choice.view(problem), config, profile, [choice.splits])
+    return expansion + float(nanoseconds(load, profile.costs_for(problem)[config]))
 
-    inputs = problem.m * ITEMSIZE[problem.a.dtype] + problem.n * weight_bytes
-    outputs = 4 * problem.batch_size * m * n * splits
-    memory = (problem.batch_size * problem.k * inputs + outputs) / (profile.bandwidth * cost.memory)
-    # The two overlap, but not quite. The parts of a split are read back from the cache.
-    reduce = profile.reduce + outputs / (2 * profile.bandwidth) if splits > 1 else 0
+
+def loads(
+    problem: Problem, config: Config, profile: Profile, counts: Iterable[int]
+) -> Iterator[tuple[int, Load]]:
+    """For each count of parts of K. The Problem is as the kernel sees it."""
+    (batch, (m, k, n)), (rows, cols) = (problem.batch_size, problem[1:4]), config.task
+    # Several workgroups may share a task, and then take turns on the units together.
+    tasks, sharers = batch * ceil_div(m, rows) * ceil_div(n, cols), rows // config.tile[0] or 1
+    at_once = config.tiles_per_group * max(profile.units // sharers, 1)
+    copied, fewest = config.misplaced(problem), MODES[problem.numerics.mode].fewest_splits(problem)
+    traits = Traits.of(config, problem, copied)
+    inputs = batch * k * (m * ITEMSIZE[problem.a.dtype] + n * _weight_bytes(problem))
     copies = sum(
         profile.reduce + 3 * problem.layout(role).compact().footprint() / profile.bandwidth
-        for role in config.misplaced(problem)
+        for role in copied
     )
-    return math.cbrt(arithmetic**3 + memory**3) + reduce + copies
+    for asked in counts:
+        depth = round_up(ceil_div(k, max(asked, fewest)), config.step)
+        splits, others = ceil_div(k, depth), copies
+        outputs = batch * m * n * (4 * splits if splits > 1 else ITEMSIZE[problem.out.dtype])
+        if splits > 1:
+            # The parts are read back from the cache, and a thread adds its share one by one.
+            others += profile.reduce * (1 + splits / 1000) + 0.75 * outputs / profile.bandwidth
+        traffic = (inputs + outputs) / profile.bandwidth
+        own = traits._replace(ragged=0) if splits > 1 and traits.ragged else traits
+        yield asked, Load(ceil_div(tasks * splits, at_once), depth, traffic, others, own)
+
+
+def _weight_bytes(problem: Problem) -> float:
+    encoding = problem.b.format.encoding
+    return encoding.nbytes / encoding.depth if encoding else ITEMSIZE[problem.b.dtype]

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from ...backends.gpu import chooser, families, planner
 from ...backends.gpu.families.direct import Direct
+from ...backends.gpu.families.spread import Spread
 from ...backends.gpu.families.tiled import Tiled
 from ...backends.gpu.family import Config, Limits
 from ...backends.gpu.launch import Plan
@@ -161,7 +162,7 @@ def _is_of_kind(config: Config, kind: str | None) -> bool:
     if kind == "gemv":
         return config.few_rows or config.family == "lanes"
     named = ("tiny", "digit_dots") if kind == "batched" else ("tiled", "residues")
-    return kind is None or config.family in named
+    return config.family in named if kind else not isinstance(config, Spread)
 
 
 def _spelled(text: str, problem: Problem) -> Choice:
@@ -174,6 +175,8 @@ def _spelled(text: str, problem: Problem) -> Choice:
         ) from None
     if getattr(config, "scatter", False):
         raise ValueError("scatter=True is a data race outside Vulkan; export scatter=False")
+    if isinstance(config, Spread):
+        raise ValueError("spread is right only for small products, and an export takes any size")
     if not config.fits(_UTMOST):
         raise ValueError(f"no workgroup can run {config}")
     transposed = chooser.is_legal(config, True, problem, _UTMOST)

@@ -11,5 +11,6 @@ KERNEL(1) tiny(const __grid_constant__ Parameters p) {
     const Task task = locate(p, thread_index());
     Strip<TILE_M> strip(p, task, task.row, task.col);
     strip.run<2>(task.k, 4);
-    UNROLL for (int i = 0; i < TILE_M; ++i) finish(p, task, task.row + i, task.col, strip.sums[i]);
+    const Corner corner(p, task, task.row, task.col);
+    UNROLL for (int i = 0; i < TILE_M; ++i) corner.finish(i, 0, strip.sums[i]);
 }

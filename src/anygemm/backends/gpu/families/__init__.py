@@ -11,6 +11,7 @@ from .digit_dots import DigitDots
 from .digit_mma import DigitMma
 from .digit_wgmma import DigitWgmma
 from .direct import Direct
+from .dmma import Dmma
 from .dots import Dots
 from .lanes import Lanes
 from .mma import Mma
@@ -18,13 +19,14 @@ from .replay import Replay
 from .residues import Residues
 from .row import Row
 from .skinny import Skinny
+from .spread import Spread
 from .tiled import Staged, Tiled
 from .tiny import Tiny
 from .wgmma import Wgmma
 
 Space = Mapping[type[Config], Knobs]
 _ALL: tuple[type[Config], ...] = (
-    *(Tiled, Staged, Direct, Tiny, Dots, Axpy, Row, Lanes),
+    *(Tiled, Staged, Direct, Tiny, Dots, Axpy, Row, Lanes, Dmma, Spread),
     *(Residues, DigitDots, DigitMma, DigitWgmma, Mma, Wgmma, Skinny, Replay),
     *(Decode, DecodeMma, DecodeWgmma),
 )

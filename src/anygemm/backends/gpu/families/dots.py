@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ....core.problem import Problem
 from ..family import Config, Workgroup, powers
 
-_KNOBS = dict(rows=powers(1, 8), cols=powers(1, 8), lanes=powers(2, 256), teams=powers(1, 32))
+_KNOBS = dict(rows=powers(1, 8), cols=powers(1, 8), lanes=powers(2, 256), teams=powers(1, 128))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """The kernels that are never tuned, since they have one job and one way to do it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from ....core.problem import Problem
 from ....formulas.rows import Field
@@ -19,7 +21,7 @@ class Integer(Config):
 
 @dataclass(frozen=True)
 class Reduce(Config):
-    """Adds the parts of a split K, with `depth` threads sharing each four outputs."""
+    """Adds the parts of a split K, with `depth` threads, a power of 4, to each four outputs."""
 
     family = "reduce"
     multiplies = False
@@ -27,6 +29,10 @@ class Reduce(Config):
 
     def workgroup(self) -> Workgroup:
         return Workgroup(tiles_per_group=256 // self.depth)
+
+    def variables(self, sums: str) -> Mapping[str, Any]:
+        # Threads share outputs only where those are too few to fill a device.
+        return {"few_tasks": self.depth > 1}
 
 
 @dataclass(frozen=True)

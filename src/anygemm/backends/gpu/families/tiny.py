@@ -24,4 +24,6 @@ class Tiny(Config):
     def suits(self, problem: Problem) -> bool:
         # Down the columns of b its loads are scalar and far apart.
         along_n = problem.b.format.padded or problem.by_rows[1]
-        return super().suits(problem) and (along_n or problem.k <= 32)
+        return super().suits(problem) and (
+            along_n or problem.k <= 8 or problem.k * problem.n <= 1024
+        )

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ....core.dtypes import ITEMSIZE
-from ....core.layout import ceil_div
 from ....core.problem import Problem
 from ..family import Limits, Workgroup, powers
 from ..launch import Boxes
@@ -56,18 +55,3 @@ class Wgmma(TensorCores):
     def fits(self, limits: Limits) -> bool:
         # A consumer's thread has registers for 128 sums.
         return self.bm * self.bn <= 128 * 128 * self.consumers and super().fits(limits)
-
-    def suits(self, problem: Problem) -> bool:
-        # The estimate misses two things. A block whose tile lies below the matrix works for
-        # nothing. And rows that straddle lines of the cache make it the limit, which sharing eases.
-        down = ceil_div(problem.m, self.bm)
-        if self.cluster > 1:
-            return super().suits(problem) and (down % self.cluster == 0 or down > 8)
-        copied = self.misplaced(problem)
-        pitches = (
-            max(x.row, x.col) for role, x in problem.matrices() if role in {"a", "b"} - {*copied}
-        )
-        needs_sharing = (
-            problem.m >= 1024 and problem.n >= 512 and any(pitch % 32 for pitch in pitches)
-        )
-        return super().suits(problem) and not (needs_sharing and problem.k > 128)

@@ -25,7 +25,7 @@ class Fast(Mode):
         if splits <= 1:
             return Plan.join([copying, Plan((tiles.product(config, problem, names),))])
         sums = sums_of(problem, splits)
-        reduce = Reduce(depth=1 if splits < 16 else 8 if splits < 256 else 32)
+        reduce = Reduce(_sharers(splits, sums.size // splits))
         summing, names["a"] = {"a": names["a"], "b": names.pop("b"), "out": "sums"}, "sums"
         launches = (
             tiles.product(config, problem.raw(sums), summing, "fused", splits, part),
@@ -56,6 +56,11 @@ class Fast(Mode):
             return super().pack(weight, target)
         layout, nbytes = weight.packed(target.weight_format)
         return Packing(layout, nbytes, (copies.repack(weight, layout, ("c", "out")),))
+
+
+def _sharers(splits: int, outputs: int) -> int:
+    """The threads that add up each four outputs. More wait for fewer loads, if there is room."""
+    return next((n for n in (1, 4, 16) if 3 * n >= splits or n * outputs >= 1 << 18), 64)
 
 
 def _total(problem: Problem) -> Layout:

@@ -32,13 +32,17 @@ fn main(
         sums {{ "= exact_add(sums, more)" if arithmetic == "integer" else "+= bitcast<vec4f>(more)" }};
     }
 {% if depth > 1 %}
-    parts[thread] = sums;
-    workgroupBarrier();
+    for (var left = THREADS / 4u; left >= WIDTH; left /= 4u) {
+        if thread >= left && thread < 4u * left {
+            parts[thread] = sums;
+        }
+        workgroupBarrier();
+        if thread < left {
+            sums += parts[thread + left] + parts[thread + 2u * left] + parts[thread + 3u * left];
+        }
+    }
 {% endif %}
     if thread < WIDTH && index < p.tiles {
-{% for level in range(1, depth) %}
-        sums += parts[{{ level }}u * WIDTH + thread];
-{% endfor %}
         finish(task, task.row, task.col, sums, 4u);
     }
 }

@@ -30,6 +30,9 @@ struct Slabs {
         }
     }
 
+    // Nothing waits in registers.
+    INLINE void stash(int, int) const {}
+
     // Four 8 x 8 blocks with the lines varying first: 16 lines by 16 values of k, or 8 by 32.
     template <int READ_LINES = 16>
     INLINE void read(u32 (&x)[4], int stage, int line, int k) const {

@@ -17,6 +17,10 @@ struct DigitFragments {
     INLINE void finish(const Parameters& p, const Task& task, const int (&sums)[5][COLS / 2]) const {
         const int lane = threadIdx.x % 32, t = lane % 4;
         if (row >= p.m) return;
+{% if operands.out.format.name != "wide" %}
+        const bool lower = t % 2;
+        const Corner corner(p, task, row + (lane / 4 + lower * 8), col + t / 2 * 4);
+{% endif %}
         UNROLL for (int block = 0; block < COLS / 8; ++block) {
             i64 exact[4];
             UNROLL for (int at = 0; at < 4; ++at) {
@@ -35,11 +39,10 @@ struct DigitFragments {
                 y[j + 2] = scaled(exact[j + 2], row_scales[1] + scale);
             }
             // Neighbouring lanes swap pairs, so that each has four outputs of one row.
-            const bool lower = t % 2;
             const float first = __shfl_xor_sync(~0u, lower ? y[0] : y[2], 1);
             const float second = __shfl_xor_sync(~0u, lower ? y[1] : y[3], 1);
             const Quad four = lower ? Quad{first, second, y[2], y[3]} : Quad{y[0], y[1], first, second};
-            ::finish(p, task, row + lane / 4 + lower * 8, col + 8 * block + t / 2 * 4, four);
+            corner.finish(0, 8 * block, four);
 {% endif %}
         }
     }

@@ -87,3 +87,5 @@ INLINE void finish(const Parameters& p, const Task& task, i64 row, i64 col, Run<
 INLINE void finish(const Parameters& p, const Task& task, i64 row, i64 col, Real sum) {
     finish(p, task, row, col, Run<Real, 1>{sum});
 }
+
+{% include "include/corner.cuh" %}

@@ -28,13 +28,15 @@ INLINE void finish_fragments(const Parameters& p, const Task& task, i64 row, i64
     // Neighbouring lanes take neighbouring outputs, in fours if they can be stored so.
     constexpr int N = Out::vector ? 4 : 1;
     const int lane = threadIdx.x % 32, j = lane * N % 32;
+    const Corner corner(p, task, row + lane * N / 32, col + j);
+    const int cols = before(p.n, col, COLS);
     UNROLL for (int first = 0; first < COLS; first += 32) {
+        if (first >= cols || row >= p.m) break;
         __syncwarp();
         sheet.fill(sums + first / 2);
         __syncwarp();
-        _Pragma("unroll 4") for (int top = 0; top < 16; top += N) {
-            const int i = top + lane * N / 32;
-            finish(p, task, row + i, col + first + j, *reinterpret_cast<Run<float, N>*>(sheet.value(i, j)));
+        _Pragma("unroll UNROLLED") for (int top = 0; top < 16; top += N) {
+            corner.finish(top, first, *reinterpret_cast<Run<float, N>*>(sheet.value(top + lane * N / 32, j)));
         }
     }
 }

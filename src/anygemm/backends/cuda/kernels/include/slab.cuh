@@ -13,6 +13,11 @@ struct Slabs {
     static constexpr bool ASYNC = ASYNC_COPIES && !SCATTERS && sizeof(T) == sizeof(Real) && sizeof(T) * WIDTH <= 16;
     static constexpr int AHEAD = ASYNC ? STAGES - 1 : 1;
     static constexpr int COUNT = LINES * BK / WIDTH, ITEMS = (COUNT + THREADS - 1) / THREADS;
+    // Each item has a pointer while those are few. Beyond that, the items of one line share one.
+    static constexpr int OWN_LINES = (LINES * (ALONG_K ? 8 : 1) / WIDTH + THREADS - 1) / THREADS;
+    static constexpr int POINTERS = ITEMS > 4 ? OWN_LINES : ITEMS;
+    // The values of k from one item of a pointer to the next.
+    static constexpr int HOP = BK * POINTERS / ITEMS;
     // The padding spreads eight values of k over the banks.
     static constexpr int PITCH = LINES + 4, SLAB_BYTES = BK * PITCH * sizeof(Real);
     static constexpr int SIZE = (AHEAD + 1) * BK * PITCH;
@@ -31,26 +36,29 @@ struct Slabs {
     const Real* const reader;
     Real* const writer;
     const Operand matrix;
-    const T* from[ITEMS];
+    // The last line that an item may start at.
+    const int last;
+    const T* from[POINTERS];
     Raw<T, WIDTH> held[ITEMS];
     // The slabs that are being read and written, in bytes from the first. All threads agree on
     // them, so the hardware adds them to an address for free.
     int reading = 0, writing = 0;
 
     // Starts on the first slab, of which only `head` values of k count. The rest become zeros.
-    INLINE Slabs(Real* ring, int line, Operand matrix, i64 first, i64 lines, i64 k, int head)
-        : reader(ring + line), writer(ring + place(threadIdx.x)), matrix(matrix) {
-        const int last = before(lines, first, LINES) - 1 & (ALONG_K ? ~0 : -WIDTH);
+    INLINE Slabs(Real* ring, int team, int line, Operand matrix, i64 first, i64 lines, i64 k, int head)
+        : reader(ring + team * PITCH + line), writer(ring + place(threadIdx.x)), matrix(matrix),
+          last(before(lines, first, LINES) - 1 & (ALONG_K ? ~0 : -WIDTH)) {
+        const T* const corner = matrix.at(first, k + k_of(threadIdx.x));
         UNROLL for (int i = 0; i < ITEMS; ++i) {
             const u32 item = threadIdx.x + i * THREADS;
-            from[i] = matrix.at(first + min(line_of(item), last), k + k_of(item));
+            if (i < POINTERS) from[i] = corner + matrix.offset(u32(min(line_of(item), last)), k_of(i * THREADS));
             held[i] = {};
             if (has_items() && k_of(item) < head) {
                 fetch_item(i);
             } else if (has_items() && ASYNC) {
                 stash_item(i);
             }
-            from[i] += matrix.offset(0, head);
+            from[i % POINTERS] += matrix.offset(0, i < ITEMS - POINTERS ? HOP : head + HOP - BK);
         }
         if (ASYNC) writing = next(writing);
     }
@@ -59,7 +67,9 @@ struct Slabs {
     INLINE void fetch(bool exists) {
         UNROLL for (int i = 0; i < ITEMS; ++i) {
             if (exists && has_items()) fetch_item(i);
-            from[i] += matrix.offset(0, BK);
+            from[i % POINTERS] += matrix.offset(0, HOP);
+            // Or the compiler turns these additions into multiplications.
+            if (POINTERS < ITEMS && !SCATTERS) asm volatile("" : "+l"(from[i % POINTERS]));
         }
         if (ASYNC) writing = next(writing);
     }
@@ -94,10 +104,13 @@ private:
     }
 
     INLINE void fetch_item(int i) {
+        const T* source = from[i % POINTERS];
         if constexpr (ASYNC) {
-            copy_async<sizeof(T) * WIDTH>(shared_address(target(i)), from[i]);
+            // Copies of one address go one at a time, and what lies past the edge is not stored anyway.
+            if (!ALONG_K && WIDTH == 1 && line_of(threadIdx.x + i * THREADS) > last) return;
+            copy_async<sizeof(T) * WIDTH>(shared_address(target(i)), source);
         } else {
-            held[i] = *reinterpret_cast<const Raw<T, WIDTH>*>(from[i]);
+            held[i] = *reinterpret_cast<const Raw<T, WIDTH>*>(source);
         }
     }
 

@@ -35,12 +35,9 @@ fn activate(bits: vec4u) -> vec4u {
 }
 
 {% endif %}
-// Finishes up to `width` neighbouring outputs of a row. Those outside the matrix are dropped.
-fn finish(task: Task, row: u32, col: u32, sums: {{ "vec4u" if arithmetic == "integer" else "vec4f" }}, width: u32) {
-    if row >= p.m || col >= p.n {
-        return;
-    }
-    let count = min(p.n - col, width);
+{% set sums = "vec4u" if arithmetic == "integer" else "vec4f" %}
+// Finishes `count` neighbouring outputs of a row, which must lie inside the matrix.
+fn complete(task: Task, row: u32, col: u32, sums: {{ sums }}, count: u32) {
 {% set c, bias = "c_quad(task.c + c_at(row, col), count)", "bias_quad(task.bias + bias_at(row, col), count)" %}
 {% if arithmetic == "fused" %}
     var total = bitcast<f32>(p.alpha) * sums;
@@ -66,4 +63,12 @@ fn finish(task: Task, row: u32, col: u32, sums: {{ "vec4u" if arithmetic == "int
     y = select(y, vec4u(), y == vec4u(0x80000000u));
 {% endif %}
     store(task.out + out_at(row, col), {{ "activate(y)" if activation else "y" }}, count);
+}
+
+// The same for up to `width` of them. Those outside the matrix are dropped.
+fn finish(task: Task, row: u32, col: u32, sums: {{ sums }}, width: u32) {
+    if row >= p.m || col >= p.n {
+        return;
+    }
+    complete(task, row, col, sums, min(p.n - col, width));
 }

@@ -17,9 +17,8 @@
 {% endmacro %}
 
 {% macro declare(side) %}
-// One vector of padding spreads the values of k over the banks.
 const {{ side.name | upper }}_PITCH = {{ side.lines // 4 + 1 }}u;
-var<workgroup> {{ side.name }}_slab: array<vec4f, {{ 2 * config.bk }}u * {{ side.name | upper }}_PITCH>;
+const {{ side.name | upper }}_START = {{ "0u" if side.name == "a" else "%du * A_PITCH" % (2 * config.bk) }};
 {% endmacro %}
 
 {# Finds each item's place, and fetches the first slab, of which only `head` values of k count. #}
@@ -63,7 +62,7 @@ var<workgroup> {{ side.name }}_slab: array<vec4f, {{ 2 * config.bk }}u * {{ side
   {% call(item, first) items(side) %}
     {% set spare = side.lines * config.bk // 4 - first %}
             {{ "if thread < %du " % spare if spare < config.threads }}{
-                let at = (half + {{ item }}_k) * {{ pitch }} + {{ item }}_line / 4u;
+                let at = {{ name | upper }}_START + (half + {{ item }}_k) * {{ pitch }} + {{ item }}_line / 4u;
     {% if side.access.vector %}
                 let values = {{ name }}_take({{ name }}_widen({{ item }}_raw0));
     {% else %}
@@ -71,10 +70,10 @@ var<workgroup> {{ side.name }}_slab: array<vec4f, {{ 2 * config.bk }}u * {{ side
     {% endif %}
     {% if side.along_k and side.access.vector %}
       {% for j in range(4) %}
-                {{ name }}_slab[at + {{ j }}u * {{ pitch }}][{{ item }}_line % 4u] = values[{{ j }}];
+                held[at + {{ j }}u * {{ pitch }}][{{ item }}_line % 4u] = values[{{ j }}];
       {% endfor %}
     {% else %}
-                {{ name }}_slab[at] = values;
+                held[at] = values;
     {% endif %}
             }
   {% endcall %}
