@@ -1,7 +1,7 @@
 """The model of speed that a card gets.
 
-The costs were fitted to timings of an H100. Other cards borrow them with their own size and
-bandwidth, and keep the kernels that they have instructions for.
+The costs were fitted to timings of an H100 or an H200. Each card gets them with its own size and
+bandwidth, and keeps the kernels that it has instructions for.
 """
 
 import math
