@@ -79,7 +79,8 @@ def build(source: str, architecture: str, unfused: bool = False) -> bytes:
 
 
 def _options(architecture: str) -> list[bytes]:
-    return [f"--gpu-architecture={architecture}".encode(), b"--std=c++17"]
+    # Without the last, NVRTC 13.0 takes a generic lambda for a function of the host.
+    return [f"--gpu-architecture={architecture}".encode(), b"--std=c++17", b"-default-device"]
 
 
 def _output(program: Any, kind: str) -> bytes:
