@@ -164,11 +164,15 @@ def test_a_second_start_compiles_nothing_and_none_imports_pytorch(vulkan, tmp_pa
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_forked_child_can_exit_in_the_ordinary_way(vulkan):
     text = """
-        import os, sys, warnings
+        import os, signal, sys, warnings
         import anygemm as ag
         warnings.simplefilter("ignore", DeprecationWarning)
         x = ag.asarray([[1.0, 2.0]], device="vulkan")
+        square = ag.random((256, 256), 1, device="vulkan")
+        (square @ square).numpy(), square @ square, square @ square
+        square._tensor.backend._queue.submit()  # It is still running at the fork.
         if os.fork() == 0:
+            signal.alarm(60)
             sys.exit(0)
         print(os.wait()[1], x.numpy().sum())
     """

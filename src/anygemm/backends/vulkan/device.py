@@ -39,6 +39,7 @@ class Vulkan(PortableGpu):
 
     @cached_property
     def _device(self) -> Any:
+        library.keep_in_children(self)
         try:
             return library.open_card(self.card)
         except (ImportError, RuntimeError) as error:

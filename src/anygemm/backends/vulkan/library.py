@@ -1,10 +1,12 @@
 """Imports SlangPy, at the last moment, and opens a card with it."""
 
 import atexit
+import ctypes
 import importlib
 import os
 import sys
 import threading
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache as remembered
@@ -46,6 +48,15 @@ def _tamed() -> Iterator[None]:
         sys.meta_path.remove(finder)
 
 
+def keep_in_children(owner: object) -> None:
+    """A child of `fork` never frees it, even at exit, since that would call the driver and hang."""
+    weak = weakref.ref(owner)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(
+            after_in_child=lambda: ctypes.pythonapi.Py_IncRef(ctypes.py_object(weak()))
+        )
+
+
 @remembered
 def slangpy() -> Any:
     """If the program has imported it first, it stays as the program set it up."""
@@ -53,6 +64,11 @@ def slangpy() -> Any:
         return importlib.import_module("slangpy")
     with _tamed():
         library = importlib.import_module("slangpy")
+    keep_in_children(sys.modules["slangpy.slangpy_ext"])
+    if sys.platform == "linux":
+        # Its static destructors would then crash, so a child ends where Python's own exit does.
+        libc = ctypes.CDLL(None)
+        os.register_at_fork(after_in_child=lambda: libc.on_exit(libc._exit, None))
     # It would print to stdout what it raises, such as a failed allocation that is tried again.
     library.Logger.get().level = library.LogLevel.fatal
     return library
