@@ -27,6 +27,9 @@ def model(tmp_path):
     PreTrainedTokenizerFast(tokenizer_object=tokenizers.Tokenizer(words)).save_pretrained(tmp_path)
     heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
     model = build("llama", **SIZES, **heads, tie_word_embeddings=True, pad_token_id=0)
+    # On CUDA the example loads it in bfloat16, which must leave it the weights that the file gets.
+    for weight in model.parameters():
+        weight.data = weight.data.bfloat16().float()
     model.save_pretrained(tmp_path)
     return model
 

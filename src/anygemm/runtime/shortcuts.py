@@ -84,7 +84,8 @@ def product(
     if shortcut and (result := shortcut(a, b, c, bias, out)) is not None:
         return result
     call = arguments.check(a, b, c, alpha, beta, bias, activation, mode, out_dtype, out, gemv)
-    signed = None not in key[: len(ROLES)]
+    # A key with NaN in it would never be found again.
+    signed = None not in key[: len(ROLES)] and alpha == alpha and beta == beta
     learn = partial(_learn, key, call, (a, b, c, bias, out)) if signed else None
     return dispatch.product(call, out, device, learn=learn)
 

@@ -13,7 +13,7 @@ from anygemm.backends.gpu.families.tiny import Tiny
 from anygemm.backends.gpu.mode import Choice, Target
 from anygemm.backends.gpu.planner import plan_product
 from anygemm.backends.wgsl import profiles
-from anygemm.core.layout import Layout
+from anygemm.core.layout import Layout, round_up
 from anygemm.core.modes import MODES
 from anygemm.core.problem import Numerics, describe
 from anygemm.core.quantised import ENCODINGS
@@ -79,7 +79,8 @@ def check(gpu, config, name, mode, dtype, shape, splits=1, odd=False):
 def test_config(gpu, config, mode, name):
     dtype, (rows, cols), depth = type_for(config, name), config.tile, ENCODINGS[name].depth
     # A ragged second tile each way, and a last trip with one block. Then less than one of each.
-    shape = rows + min(rows // 2, 8) + 1, 3 * config.step + depth, max(cols + 16, 144) - 4
+    k = round_up(3 * config.step, depth) + depth
+    shape = rows + min(rows // 2, 8) + 1, k, max(cols + 16, 144) - 4
     check(gpu, config, name, mode, dtype, shape)
     check(gpu, config, name, mode, dtype, (1, depth, 16))
     with force(gpu, config):

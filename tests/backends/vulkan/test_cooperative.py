@@ -23,6 +23,7 @@ from anygemm.backends.gpu.families.tiny import Tiny
 from anygemm.backends.gpu.launch import Kernel
 from anygemm.backends.vulkan import compiler
 from anygemm.backends.vulkan.device import Vulkan
+from anygemm.core import memory
 from anygemm.core.layout import Layout
 from anygemm.core.quantised import ENCODINGS
 from anygemm.spec import reference
@@ -233,3 +234,28 @@ def test_a_kernel_that_fails_its_proof_is_given_up(vulkan, fault, monkeypatch):
     assert backend.facts()["given_up"] == [str(config)]
     with force(device, config), pytest.raises(ag.DeviceError, match="wrong"):
         ag.matmul(a, b, device=device)
+
+
+def preferring(device, mode, config):
+    """Makes the chooser take the config wherever it can."""
+    backend = device._backend
+    costs = {config: Cost(1e-9, 1e-9, 1, 9), **backend.profile.costs[mode]}
+    backend.profile = backend.profile._replace(costs={**backend.profile.costs, mode: costs})
+
+
+def test_a_streamed_product_proves_its_kernels_too(vulkan, monkeypatch):
+    source, device = compiler.source, fresh(vulkan)
+    monkeypatch.setattr(compiler, "source", lambda it: source(it).replace(*FAULTS["a layout"]))
+    preferring(device, "fixed", digits(device))
+    a, b = values((32, 20000), 1), values((20000, 32), 2)
+    with memory.limited(1 << 20), pytest.warns(RuntimeWarning, match="cooperative_digits"):
+        result = ag.matmul(a, b, mode="fixed", device=device)
+    assert_same(result, reference.matmul(a, b, mode="fixed"))
+
+
+def test_tensor_replays_if_its_kernel_does_not_compile(vulkan, monkeypatch):
+    source, device = compiler.source, fresh(vulkan)
+    monkeypatch.setattr(compiler, "source", lambda it: source(it).replace(*FAULTS["no code"]))
+    preferring(device, "tensor", small(device))
+    check(device, values((40, 48), 1, F16), values((48, 40), 2, F16), out_dtype=F32)
+    assert not device._backend.is_native("float16")

@@ -25,7 +25,7 @@ from .families import Space
 from .families.formula import OverRows
 from .family import Config, Limits
 from .launch import Kernel, Launch, Plan
-from .mode import Buffers, Choice, Packing, Target
+from .mode import Buffers, Choice, Packing, Steps, Target
 from .modes import MODES
 from .pool import Pool
 from .session import Context, Session
@@ -258,7 +258,8 @@ class Gpu(Backend):
 
     def is_native(self, dtype: str) -> bool:
         with self.session:
-            smallest = min(self._native_configs(), key=lambda config: config.tile, default=None)
+            able = (it for it in self._native_configs() if it.stand_in is it and it.has_type(dtype))
+            smallest = min(able, key=lambda config: config.tile, default=None)
             if smallest and not self._passes(smallest, dtype):
                 self.give_up(Kernel(smallest))
             return bool(self._native_configs())
@@ -322,9 +323,17 @@ class Gpu(Backend):
         mode = MODES[problem.numerics.mode]
         with self.session:
             kept = {name: self.allocate(size) for name, size in mode.kept(problem, step).items()}
-            for work, used in mode.in_parts(problem, step, parts, self.target):
-                program = self.build(work) if type(work) is Plan else self._product(work)
-                self._execute(program, used)
+            while failed := self._run_steps(mode.in_parts(problem, step, parts, self.target)):
+                # A mode's own plans write no result before the last, so it can start again.
+                self.give_up(failed)
+
+    def _run_steps(self, steps: Steps) -> Kernel | None:
+        """Stops before a kernel that fails its proof, and returns that."""
+        for work, used in steps:
+            if type(work) is Plan and (failed := self.unproven(work)):
+                return failed
+            self._execute(self.build(work) if type(work) is Plan else self._product(work), used)
+        return None
 
     def workspace(self, part: Problem, k: int) -> int:
         mode = MODES[part.numerics.mode]

@@ -126,6 +126,10 @@ class Config:
         """The kernel that takes `tensor`'s probe for it, which needs an ordinary b."""
         return self
 
+    def has_type(self, dtype: str) -> bool:
+        """Whether the matrix units that it uses multiply that 16-bit type."""
+        return True
+
     def variables(self, sums: str) -> Mapping[str, Any]:
         """What its template needs beside the Kernel, given the type of the sums."""
         return {}

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from ...core.errors import DeviceError
@@ -120,18 +120,23 @@ class Vulkan(PortableGpu):
 
     def _fails(self, kernel: Kernel) -> bool:
         if (bare := proofs.bare(kernel)) not in self._proven:
-            try:
-                holds = proofs.holds(self, bare)
-            except native.Failure:
-                # A kernel that the driver will not compile has failed too.
-                if self._is_lost():
-                    raise
-                holds = False
-            if not holds:
+            if not self._shows(lambda: proofs.holds(self, bare)):
                 self._broken |= {kernel.config}
                 return True
             self._proven.add(bare)
         return False
+
+    def _probe(self, config: Config, dtype: str) -> bool:
+        return self._shows(partial(super()._probe, config, dtype))
+
+    def _shows(self, test: Callable[[], bool]) -> bool:
+        """A kernel that the driver will not compile has failed too."""
+        try:
+            return test()
+        except native.Failure:
+            if self._is_lost():
+                raise
+            return False
 
     def _close(self) -> None:
         # SlangPy keeps every device until it is closed, and a lost one still holds memory.

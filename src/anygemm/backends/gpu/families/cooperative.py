@@ -107,8 +107,11 @@ class Cooperative(OnUnits, TensorCores):
     knobs = {"slang": _TILES | {"bk": (32, 48, 64, 128, 256)}}
     types = ("float16", "bfloat16")
 
+    def has_type(self, dtype: str) -> bool:
+        return dtype in self.unit.dtypes
+
     def takes(self, problem: Problem) -> bool:
-        return problem.a.dtype in self.unit.dtypes and super().takes(problem)
+        return self.has_type(problem.a.dtype) and super().takes(problem)
 
     def access(self, role: str, problem: Problem) -> Access:
         # A lone row has no alignment to show, and `misplaced` has vouched for the rest.
