@@ -392,3 +392,20 @@ def test_the_pytorch_peer_multiplies_the_same_data(monkeypatch, mode, dtype):
     fused = any("gelu" in row["name"] for row in found["rows"])
     assert fused == (mode == "fast" and dtype != "float32")
     assert runner.run(device="cpu", dtype=dtype, mode=mode, formats=["q5_k"])["wrong"] == []
+
+
+def test_loops_come_after_every_sides_single_calls(monkeypatch):
+    from anygemm.tools.bench import peer, runner, subject
+
+    order = []
+    for side in subject, peer:
+        monkeypatch.setattr(side, "median_seconds", lambda measure, *_: single(measure))
+        monkeypatch.setattr(side, "loop_seconds", lambda *_: order.append("loop") or 2.0)
+
+    def single(measure):
+        order.append("single")
+        return measure(1)[0]
+
+    (row,) = runner.run([(8, 8, 8)], device="cpu")["rows"]
+    assert order == ["single"] * 3 + ["loop"] * 3
+    assert row["ours"]["loop_seconds"] == row["peer"]["loop_seconds"] == 2.0

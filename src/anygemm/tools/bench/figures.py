@@ -72,7 +72,9 @@ def narrow_weight(subject: Subject, _: Peer) -> Figure:
 
     def timing(case: Case) -> Timing:
         operands = subject.operands(case)
-        return subject.time(case, operands, Sample(case, operands, Array.numpy))
+        found = subject.time(case, operands, Sample(case, operands, Array.numpy))
+        subject.loops.run()
+        return found
 
     return _figure(narrow, timing(narrow), "float32 weight", timing(wide))
 

@@ -10,7 +10,7 @@ import numpy as np
 from .check import Sample
 from .report import Timing
 from .suite import Case, Operands
-from .timing import SCRATCH, THOROUGH, Effort, Work, loop_seconds, median_seconds, wall_clock
+from .timing import SCRATCH, THOROUGH, Effort, Loops, Work, loop_seconds, median_seconds, wall_clock
 
 
 class Peer(ABC):
@@ -23,6 +23,10 @@ class Peer(ABC):
         """`cold` evicts the operands from the cache before each timed call."""
         self._cold, self._effort = cold, effort
 
+    @cached_property
+    def loops(self) -> Loops:
+        return Loops()
+
     def time(self, case: Case, ours: Operands, sample: Sample, dtype: str) -> Timing:
         """The sample is of our operands, so passing it also shows that the data is the same."""
         return self.time_work(self.product(case, self.operands(case, ours, dtype)), sample)
@@ -30,10 +34,11 @@ class Peer(ABC):
     def time_work(self, work: Callable[[], Any], sample: Sample) -> Timing:
         measure = partial(self.measure, work, before=self.evict if self._cold else None)
         seconds = median_seconds(measure, self.on_gpu, self._effort)
-        in_loop = loop_seconds(work, self.synchronize, seconds, self._effort)
         outputs = self.fetch(sample.outputs(work()))
         correct = sample.is_close(outputs, outputs.itemsize == 2)
-        return Timing(seconds=seconds, loop_seconds=in_loop, correct=correct)
+        timing = Timing(seconds=seconds, correct=correct)
+        self.loops.add(timing, partial(loop_seconds, work, self.synchronize, seconds, self._effort))
+        return timing
 
     @abstractmethod
     def dtype_for(self, dtype: str) -> str:

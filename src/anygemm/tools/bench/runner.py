@@ -207,6 +207,8 @@ def _row(
     quick = case.flops <= _NUMPY_FLOPS and case.nbytes <= _NUMPY_BYTES and not case.gelu
     if thorough and peer is not numpy and quick and not case.format:
         host = numpy.time(case, operands, sample, numpy.dtype_for(peer_dtype))
+    for side in subject, peer, numpy:
+        side.loops.run()
 
     return Row(
         name=case.name, batch=case.batch, m=case.m, k=case.k, n=case.n, layout=case.layout,

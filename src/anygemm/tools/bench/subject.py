@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import nullcontext
 from functools import partial
@@ -31,7 +31,7 @@ from . import quantised
 from .check import Sample
 from .report import Timing
 from .suite import Case, Operands
-from .timing import GPU_SWEEPS, SCRATCH, THOROUGH, Effort, Work, loop_seconds, median_seconds
+from .timing import GPU_SWEEPS, SCRATCH, THOROUGH, Effort, Loops, Work, loop_seconds, median_seconds
 
 #: The kernels that tutorials and other portable libraries stop at.
 CLASSIC: dict[str, Config] = {
@@ -47,6 +47,7 @@ class Subject:
         self.backend = backend
         self.device = Device(backend)
         self.mode, self.effort = mode, effort
+        self.loops = Loops()
         self._dtype = MODES[mode].usual_dtype
         self._flops_per_second = self._arithmetic_speed()
         self._bytes_per_second = self._memory_speed()
@@ -109,15 +110,21 @@ class Subject:
         product, b = (api.gemv, b[:, 0]) if case.gemv else (api.matmul, b)
         activation = "gelu" if case.gelu else None
         work = partial(product, a, b, bias=bias, activation=activation, mode=mode, out=out)
-        forced: Any = nullcontext()
+        forced: Callable[[], Any] = nullcontext
         if config and isinstance(self.backend, Gpu):
-            forced = self.backend.force(Choice(config))
-        with forced:
+            forced = partial(self.backend.force, Choice(config))
+
+        def loop() -> float:
+            with forced():
+                work()  # Forcing has made the back end forget its plan.
+                return loop_seconds(work, self.backend.synchronize, seconds, self.effort)
+
+        with forced():
             measure = partial(self.backend.measure, work, before=self._evict_for(a, b, out, mode))
             seconds = median_seconds(measure, self.backend.accelerated, self.effort)
-            in_loop = loop_seconds(work, self.backend.synchronize, seconds, self.effort)
         correct = sample.matches(sample.outputs(out).numpy(), mode)
-        return Timing(seconds=seconds, loop_seconds=in_loop, correct=correct)
+        self.loops.add(timing := Timing(seconds=seconds, correct=correct), loop)
+        return timing
 
     def _evict_for(self, a: Array, b: Array | Packed, out: Array, mode: str) -> Work | None:
         """On the product's own threads, as BLAS's spin after a call and would hold the cores."""

@@ -3,7 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 Work = Callable[[], object]
 
@@ -56,6 +56,25 @@ def loop_seconds(work: Work, wait: Work, seconds: float, effort: Effort) -> floa
         wait()
         found.append((time.perf_counter() - start) / calls)
     return statistics.median(found)
+
+
+class Loops:
+    """Holds loops back until every side has had its single calls.
+
+    A loop of large products takes a card to its power limit, and would slow the next side's calls.
+    """
+
+    def __init__(self) -> None:
+        self._waiting: list[tuple[Any, Callable[[], float]]] = []
+
+    def add(self, timing: Any, loop: Callable[[], float]) -> None:
+        """`run` will give the timing its "loop_seconds"."""
+        self._waiting.append((timing, loop))
+
+    def run(self) -> None:
+        while self._waiting:
+            timing, loop = self._waiting.pop(0)
+            timing["loop_seconds"] = loop()
 
 
 def wall_clock(work: Work, repeats: int, before: Work | None = None) -> list[float]:
