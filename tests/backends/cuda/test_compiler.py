@@ -99,7 +99,7 @@ def samples(capability):
 
 @pytest.mark.parametrize(
     "capability",
-    [pytest.param(it, marks=[pytest.mark.long] * (it in (75, 120))) for it in SHARED_BYTES],
+    [pytest.param(it, marks=[pytest.mark.long] * (it != 80)) for it in SHARED_BYTES],
 )
 def test_every_family_compiles(capability):
     chosen = samples(capability)
