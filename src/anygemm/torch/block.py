@@ -3,24 +3,26 @@
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import cache
 from typing import Any, NamedTuple
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..core.errors import DeviceError
-from . import casts
-from .rules import INEXACT, PORTABLE, PRODUCTS, RULES
+from .rules import casts
+from .rules.moves import INEXACT, PORTABLE
+from .rules.table import RULES, Rule, running
 from .scopes import scope
 from .weights import Weights
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
-_PRODUCT_TYPES = (torch.float32, torch.float16, torch.bfloat16)
 
 
 @contextmanager
-def reproducible(mode: str = "exact", *, strict: bool = True) -> Iterator[None]:
+def reproducible(
+    mode: str = "exact", *, strict: bool = True, seed: Any = None, grad: bool = False
+) -> Iterator[None]:
     """Run inference with the same bits on the CPU and on CUDA, whatever the batch or the padding.
 
     It applies to this thread, and turns gradients and autocast off. While it is open, functions
@@ -31,14 +33,14 @@ def reproducible(mode: str = "exact", *, strict: bool = True) -> Iterator[None]:
         strict: What to do about an op whose bits are not known to be portable:
             raise NotImplementedError, or if False, warn once and let PyTorch run it.
     """
-    if mode not in ("exact", "fixed"):
-        raise ValueError(f"mode must be 'exact' or 'fixed', not {mode!r}")
+    if mode not in ("exact", "fixed", "tensor"):
+        raise ValueError(f"mode must be 'tensor', 'exact' or 'fixed', not {mode!r}")
     if not torch.tensor(1e-30, dtype=torch.float32, device="cpu") * 1e-10:
         raise DeviceError(
             "this thread flushes subnormals, which changes bits; "
             "call torch.set_flush_denormal(False)"
         )
-    yield from scope(_Block(mode, strict))
+    yield from scope(Block(mode, strict, seed, grad))
 
 
 class _Op(NamedTuple):
@@ -50,15 +52,18 @@ class _Op(NamedTuple):
     #: The place and the name of each argument that it writes to, and the names of its outputs.
     writes: tuple[tuple[int, str], ...]
     outs: tuple[str, ...]
+    #: Each with whether its result must be copied into place.
+    rules: tuple[tuple[Rule, bool], ...]
 
 
 @cache
 def _describe(func: Any) -> _Op:
     name = func.overloadpacket.__name__
     in_place = name.endswith("_") and not name.endswith("__")
-    name = name.removesuffix("_") if in_place else name
     if func.namespace != "aten":
         name = f"{func.namespace}::{name}"
+    own = [f"{name}.{func._overloadname}", name] if in_place else []
+    name = name.removesuffix("_") if in_place else name
     views = func.is_view or torch.Tag.inplace_view in func.tags
     portable = views or name in PORTABLE or func.namespace in ("prim", "profiler")
     # The op's own answer counts decompositions that exist only in Python, and calling one crashes.
@@ -68,15 +73,18 @@ def _describe(func: Any) -> _Op:
     arguments = func._schema.arguments
     writes = [(at, x) for at, x in enumerate(arguments) if x.alias_info and x.alias_info.is_write]
     outs = tuple(x.name for _, x in writes if x.is_out)
-    return _Op(name, portable, in_place, composite, tuple((at, x.name) for at, x in writes), outs)
+    rules = [(rule, False) for key in own for rule in RULES.get(key, ())]
+    for key in f"{name}.{func._overloadname}", name:
+        rules += [(rule, in_place or bool(outs)) for rule in RULES.get(key, ())]
+    places = tuple((at, x.name) for at, x in writes)
+    return _Op(name, portable, in_place, composite, places, outs, tuple(rules))
 
 
-class _Block(TorchDispatchMode):  # type: ignore[misc]
-    def __init__(self, mode: str, strict: bool) -> None:
+class Block(TorchDispatchMode):  # type: ignore[misc]
+    def __init__(self, mode: str, strict: bool, seed: Any = None, grad: bool = False) -> None:
         super().__init__()
-        self.mode = mode
-        self._weights = Weights(mode)
-        self._strict = strict
+        self.mode, self.strict, self.seed, self.grad = mode, strict, seed, grad
+        self.weights = Weights(mode)
         self._warned: set[Any] = set()
 
     def __torch_dispatch__(
@@ -87,56 +95,68 @@ class _Block(TorchDispatchMode):  # type: ignore[misc]
             written = args[at] if at < len(args) else kwargs.get(name)
             for x in written if isinstance(written, list | tuple) else [written]:
                 if isinstance(x, torch.Tensor):
-                    self._weights.forget(x)
+                    self.weights.forget(x)
         if op.name in casts.CASTING:
             args = casts.prepare(op.name, args, kwargs)
+        if op.rules and (result := self._follow(op, args, kwargs)) is not NotImplemented:
+            return result
         if op.portable:
             if op.name == "detach":
-                self._weights.lend(args[0])
+                self.weights.lend(args[0])
             if args and isinstance(args[0], torch.nn.Parameter):
-                self._weights.notice(args[0])
+                self.weights.notice(args[0])
             return func(*args, **kwargs)
-
-        if rule := self._rule(op, args):
-            targets = [args[0]] if op.in_place else [kwargs[name] for name in op.outs]
-            keywords = {key: x for key, x in kwargs.items() if key not in op.outs}
-            if op.name in ("sum", "mean", "arange", "linspace") and targets:
-                keywords["dtype"] = kwargs.get("dtype") or targets[0].dtype
-            result = rule(*args, **keywords)
-            if result is not NotImplemented:
-                if len(targets) > 1:
-                    return tuple(map(_deliver, result, targets))
-                return _deliver(result, targets[0], op.in_place) if targets else result
-        elif op.composite:
-            # `with self` does this in Python, where an interrupt could leave the mode on for good.
-            try:
-                torch._C._push_on_torch_dispatch_stack(self)
-                return func._op_dk(_COMPOSITE, *args, **kwargs)
-            finally:
-                torch._C._pop_torch_dispatch_stack(None)
-        elif op.name.startswith("anygemm::") and args[-2] != "fast":
+        if op.composite and not op.rules:
+            return self.inside(func._op_dk, _COMPOSITE, *args, **kwargs)
+        if op.name.startswith("anygemm::") and args[-2] != "fast":
             return func(*args, **kwargs)
 
         # Each device has a generator of its own, for integers too.
         given = (*args, *kwargs.values())
         if torch.Tag.nondeterministic_seeded in func.tags or _holds(given, _is_float):
-            self._object(func, args, self._strict)
+            self._object(func, args, self.strict)
         result = func(*args, **kwargs)
         if _holds([result], _is_float):
-            self._object(func, args, self._strict)
+            self._object(func, args, self.strict)
         elif op.name in INEXACT or _holds((*given, result), lambda x: x.is_quantized):
             # Programs rely on a strict block taking these, so it only warns.
             self._object(func, args, refuse=False)
         return result
 
-    def _rule(self, op: _Op, args: tuple[Any, ...]) -> Callable[..., Any] | None:
-        if op.name in PRODUCTS or op.name == "scaled_dot_product_attention":
-            # Integers, float64 and the overloads that take an output type have no rule.
-            if not all(x is None or getattr(x, "dtype", 0) in _PRODUCT_TYPES for x in args[:3]):
-                return lambda *_, **__: NotImplemented
-            if op.name in PRODUCTS:
-                return partial(PRODUCTS[op.name], self._weights)
-        return RULES.get(op.name)
+    def inside(self, run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Calls a function from within a rule, so that its ops follow the block's rules."""
+        # `with self` does this in Python, where an interrupt could leave the mode on for good.
+        try:
+            torch._C._push_on_torch_dispatch_stack(self)
+            return run(*args, **kwargs)
+        finally:
+            torch._C._pop_torch_dispatch_stack(None)
+
+    def _follow(self, op: _Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """The result of the first rule that defines this case."""
+        keywords = kwargs
+        if op.outs:
+            keywords = {key: x for key, x in kwargs.items() if key not in op.outs}
+            if op.name in ("sum", "mean", "arange", "linspace"):
+                keywords["dtype"] = kwargs.get("dtype") or kwargs[op.outs[0]].dtype
+        before = running.block
+        try:
+            running.block = self
+            for (run, inside), delivers in op.rules:
+                result = self.inside(run, *args, **keywords) if inside else run(*args, **keywords)
+                if result is NotImplemented:
+                    continue
+                if not delivers:
+                    return result
+                if op.in_place:
+                    return _deliver(result, args[0], in_place=True)
+                targets = [kwargs[name] for name in op.outs]
+                if len(targets) > 1:
+                    return tuple(map(_deliver, result, targets))
+                return _deliver(result, targets[0])
+        finally:
+            running.block = before
+        return NotImplemented
 
     def _object(self, func: Any, args: tuple[Any, ...], refuse: bool) -> None:
         types = sorted({str(x.dtype) for x in args if isinstance(x, torch.Tensor)})

@@ -44,6 +44,10 @@ class Weights:
         """Two activations multiply in `exact`, since `fixed` would let padding move a shift."""
         owner = self._owner(b) if b.ndim == 2 else None
         mode = self.mode if is_weight or owner is not None else "exact"
+        if mode == "tensor":
+            # Its kernels read a weight where it lies, and it takes only two of one 16-bit type.
+            narrow = a.dtype == b.dtype != torch.float32
+            return products.multiply(a, b, mode if narrow else "exact", **epilogue)
         # A tensor that was made in inference mode has no version to watch.
         packs = owner is not None and b.numel() and not owner.is_inference()
         if packs and not self._is_on_loan(b, owner):

@@ -6,7 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .table import rule
 
+
+@rule("sort")
 def sort(x: Tensor, dim: int = -1, descending: bool = False, **_: Any) -> Any:
     """Of equal values the first comes first. Every NaN is the largest value, and -0 equals 0."""
     if not x.is_floating_point():
@@ -17,11 +20,13 @@ def sort(x: Tensor, dim: int = -1, descending: bool = False, **_: Any) -> Any:
     return values.copy_(x.gather(dim, order)), order
 
 
+@rule("topk")
 def topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
     parts = sort(x, dim, largest)
     return tuple(part.narrow(dim, 0, k).contiguous() if x.ndim else part for part in parts)
 
 
+@rule("kthvalue")
 def kthvalue(x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Any:
     if not _has_integers(x) or not 1 <= k <= x.size(dim):
         return NotImplemented
@@ -29,12 +34,14 @@ def kthvalue(x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Any:
     return tuple((part if keepdim else part.squeeze(dim)).contiguous() for part in parts)
 
 
+@rule("median", "nanmedian")
 def median(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     if dim is None or not _has_integers(x):
         return NotImplemented
     return kthvalue(x, (x.size(dim) + 1) // 2, dim, keepdim)
 
 
+@rule("mode")
 def mode(x: Tensor, dim: int = -1, keepdim: bool = False) -> Any:
     """The least of the most common values, and the last place where it stands."""
     if not _has_integers(x):
