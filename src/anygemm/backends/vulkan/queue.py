@@ -1,17 +1,16 @@
 """The stream of commands to one device: batched dispatches, copies over the bus, and timers."""
 
 from collections import deque
-from collections.abc import Callable
 from ctypes import POINTER, byref, c_uint32, c_uint64, c_void_p, pointer
 from functools import partial
 from typing import Any
 
 from ...core import interrupts
-from ..wgsl.batches import IN_FLIGHT, Batches
+from ..wgsl.batches import IN_FLIGHT, Batches, Work
 from ..wgsl.host_bytes import HostBytes
 from . import commands, native, staging
-from .library import slangpy
 from .staging import Stage
+from .stamps import Stamps
 
 _Wait = native.struct(
     1000207004, flags=c_uint32, count=c_uint32, fences=POINTER(c_uint64), values=POINTER(c_uint64)
@@ -81,47 +80,22 @@ class Queue(Batches):
     def is_lost(self) -> bool:
         return bool(self.vk.DeviceWaitIdle(self.handle) == native.DEVICE_LOST)
 
-    def measure(
-        self, work: Callable[[], object], repeats: int, before: Callable[[], object] | None
-    ) -> list[float]:
+    def measure(self, work: Work, repeats: int, before: Work | None) -> list[float]:
         """Time each call of `work` between two of the device's timestamps, in one submission."""
-        stamps = self._device.create_query_pool(slangpy().QueryType.timestamp, 4 * repeats)
-        places = []
-        for first in range(0, 4 * repeats, 4):
-            # The first try may be interrupted, to free memory or to learn the device's pace.
-            tries = (first, True), (first + 2, False)
-            at = next((it[0] for it in tries if self._timed(work, before, stamps, *it)), None)
-            if at is None:
-                raise RuntimeError("the device's timer cannot span a copy to or from the host")
-            places.append(at)
-        self.submit(0)
-        ticks = (stamps.get_results(at, 2) for at in places)
-        return [(end - began) / self._device.info.timestamp_frequency for began, end in ticks]
-
-    def _timed(
-        self,
-        work: Callable[[], object],
-        before: Callable[[], object] | None,
-        stamps: Any,
-        at: int,
-        may_wait: bool,
-    ) -> bool:
-        """Whether all of `work` went into the submission that has the timestamps."""
-        self._timing, self.may_wait = True, may_wait
+        stamps = Stamps(self.vk, self.handle, repeats)
         try:
-            if before:
-                before()
-            sent = self._sent
-            # The barrier that parts the work from what came before is no part of it.
-            self._commands().execute_callback(partial(commands.barrier, self.vk))
-            self._fenced = True
-            self._commands().write_timestamp(stamps, at)
-            work()
-            self._commands().write_timestamp(stamps, at + 1)
-            return self._sent == sent
+            self._time(work, repeats, before, stamps)
+            return [ticks / self._device.info.timestamp_frequency for ticks in stamps.ticks()]
         finally:
-            self._timing, self.may_wait = False, True
-            self.submit()
+            stamps.free()
+
+    def _span(self, work: Work, stamps: Stamps, index: int) -> bool:
+        sent = self._sent
+        self._commands().execute_callback(partial(stamps.start, index))
+        self._fenced = True
+        work()
+        self._commands().execute_callback(partial(stamps.end, index))
+        return self._sent == sent
 
     def _take_stage(self) -> Stage:
         if self._stages and self._is_done(self._stages[0].ticket):

@@ -1,13 +1,12 @@
 """The stream of commands to one device: batched dispatches, copies, tickets and timers."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from wgpu import BufferUsage
 
 from ...core import interrupts
-from ..wgsl.batches import Batches
+from ..wgsl.batches import Batches, Work
 from ..wgsl.host_bytes import HostBytes
 from . import native
 from .staging import Staging
@@ -61,48 +60,27 @@ class Queue(Batches):
     def drop_staging(self) -> None:
         self.staging.drop()
 
-    def measure(
-        self, work: Callable[[], object], repeats: int, before: Callable[[], object] | None
-    ) -> list[float]:
+    def measure(self, work: Work, repeats: int, before: Work | None) -> list[float]:
         """Time each call of `work` as one pass between two of the device's timestamps."""
         stamps = self._device.create_query_set(type="timestamp", count=2 * repeats)
-        for index in range(repeats):
-            # The first try may be interrupted, to free memory or to learn the device's pace.
-            if not any(self._timed(work, before, stamps, 2 * index, x) for x in (True, False)):
-                raise RuntimeError("the device's timer cannot span a copy to or from the host")
+        self._time(work, repeats, before, stamps)
         ticks = np.empty(2 * repeats, np.uint64)
         usage = BufferUsage.QUERY_RESOLVE | BufferUsage.COPY_SRC
         resolved = self._device.create_buffer(size=ticks.nbytes, usage=usage)
-        self.submit(0)
         self.commands().resolve_query_set(stamps, 0, ticks.size, resolved, 0)
         self.staging.read(resolved, 0, HostBytes(ticks))
         return [int(n) * native.seconds_per_tick(self._device) for n in ticks[1::2] - ticks[::2]]
 
-    def _timed(
-        self,
-        work: Callable[[], object],
-        before: Callable[[], object] | None,
-        stamps: Any,
-        at: int,
-        may_wait: bool,
-    ) -> bool:
-        """Whether all of `work` went into the pass that has the timestamps."""
-        self._timing, self.may_wait = True, may_wait
-        try:
-            if before:
-                before()
-            timed = self._pass = self.commands().begin_compute_pass(
-                timestamp_writes={
-                    "query_set": stamps,
-                    "beginning_of_pass_write_index": at,
-                    "end_of_pass_write_index": at + 1,
-                }
-            )
-            work()
-            return self._pass is timed
-        finally:
-            self._timing, self.may_wait = False, True
-            self.submit()
+    def _span(self, work: Work, stamps: Any, index: int) -> bool:
+        timed = self._pass = self.commands().begin_compute_pass(
+            timestamp_writes={
+                "query_set": stamps,
+                "beginning_of_pass_write_index": 2 * index,
+                "end_of_pass_write_index": 2 * index + 1,
+            }
+        )
+        work()
+        return self._pass is timed
 
     def _send(self) -> None:
         if self._encoder is not None or self._waiting:

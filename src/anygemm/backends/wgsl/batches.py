@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ...core import interrupts
@@ -12,6 +12,8 @@ _BATCH_DISPATCHES = 64
 _BATCH_WORK = 1 << 31
 #: The host runs at most this many submissions ahead of the device.
 IN_FLIGHT = 16
+
+Work = Callable[[], object]
 
 
 class Batches(ABC):
@@ -37,6 +39,10 @@ class Batches(ABC):
     def drop_staging(self) -> None:
         """Free the host memory that copies use. The device must be idle."""
 
+    @abstractmethod
+    def _span(self, work: Work, stamps: Any, index: int) -> bool:
+        """Record `work` between a pair of timestamps, and say whether nothing came between."""
+
     def add(self, dispatches: Sequence[Any], work: int, allowance: float) -> bool:
         """Whether the batch is now full. It needs no shield, since it changes all before any call.
 
@@ -60,3 +66,21 @@ class Batches(ABC):
             interrupts.checkpoint()
             # A handler may have recorded more.
             self._send()
+
+    def _time(self, work: Work, repeats: int, before: Work | None, stamps: Any) -> None:
+        """Run each call of `work` in one submission, with its own pair of `stamps`."""
+        for index in range(repeats):
+            # The first try may be interrupted, to free memory or to learn the device's pace.
+            for may_wait in True, False:
+                self._timing, self.may_wait = True, may_wait
+                try:
+                    if before:
+                        before()
+                    if self._span(work, stamps, index):
+                        break
+                finally:
+                    self._timing, self.may_wait = False, True
+                    self.submit()
+            else:
+                raise RuntimeError("the device's timer cannot span a copy to or from the host")
+        self.submit(0)
