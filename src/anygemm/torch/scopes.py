@@ -9,15 +9,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode, _push_mode
 
 from ..core.interrupts import shield
+from .autograd import recording
+from .threads import open_block, thread
 
-
-class _Thread(threading.local):
-    def __init__(self) -> None:
-        #: The mode of each open block, oldest first, with what undoes it.
-        self.scopes: dict[Any, ExitStack] = {}
-
-
-_thread = _Thread()
 #: Guards the next two, which are the open blocks of all threads and what undoes `_uncompiled`.
 _lock = threading.RLock()
 _open: set[Any] = set()
@@ -26,12 +20,12 @@ _process = ExitStack()
 
 def current_mode() -> str | None:
     """That of this thread's latest block, if one is open."""
-    return next(reversed(_thread.scopes)).mode if _thread.scopes else None
+    return block.mode if (block := open_block()) else None
 
 
 def scope(mode: Any) -> Iterator[None]:
-    """Until it is resumed, this thread's ops go through a dispatch mode, without autograd,
-    autocast or compiling."""
+    """Until it is resumed, this thread's ops go through a dispatch mode, without autocast or
+    compiling, and without autograd unless the mode asks for it."""
     # The block may begin or end in a compiled function, where no stance can be set.
     begin, end = torch.compiler.disable(_begin), torch.compiler.disable(_end)
     try:
@@ -70,22 +64,28 @@ def _end(mode: Any) -> None:
 
 def _undo(mode: Any) -> None:
     """Generators can end in any order, but PyTorch's guards unwind only from the top."""
-    modes = list(_thread.scopes)
+    modes = list(thread.scopes)
     if mode not in modes:
         raise RuntimeError("a reproducible() block must end on the thread where it began")
     undone = modes[modes.index(mode) :]
     for each in reversed(undone):
-        _thread.scopes.pop(each).close()
+        thread.scopes.pop(each).close()
     for each in undone[1:]:
         _apply(each)
 
 
 def _apply(mode: Any) -> None:
-    stack = _thread.scopes[mode] = ExitStack()
-    stack.enter_context(torch.no_grad())
+    outer = open_block()
+    stack = thread.scopes[mode] = ExitStack()
     stack.enter_context(torch._C._DisableAutocast())
-    # Autograd would take attention and the norms apart first, in another way on each device.
-    stack.enter_context(torch._C._AutoDispatchBelowAutograd())
+    if mode.grad:
+        if outer and not outer.grad:
+            stack.enter_context(torch.enable_grad())
+        stack.enter_context(recording())
+    else:
+        stack.enter_context(torch.no_grad())
+        # Autograd would take attention and the norms apart first, in another way on each device.
+        stack.enter_context(torch._C._AutoDispatchBelowAutograd())
     stack.enter_context(mode)
 
 
