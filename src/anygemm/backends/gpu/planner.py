@@ -20,10 +20,11 @@ def plan_product(problem: Problem, target: Target) -> Plan:
     # With no terms there is only the epilogue, which the reproducible modes share.
     name = problem.numerics.mode
     mode = MODES[name if problem.k or name == "fast" else "exact"]
+    choose = cache(target.choose)
 
     @cache
     def plan(piece: Problem) -> Plan:
-        choice = target.choose(piece)
+        choice = choose(piece)
         names = {role: role for role, _ in piece.matrices()}
         before = Plan(())
         if piece.b.format.encoding and piece.k and not choice.config.decodes:
@@ -34,7 +35,7 @@ def plan_product(problem: Problem, target: Target) -> Plan:
 
     def expands_little(piece: Problem) -> bool:
         """Only narrower strips make that less, so they are cut before anything else is."""
-        if not piece.b.format.encoding or not piece.k or target.choose(piece).config.decodes:
+        if not piece.b.format.encoding or not piece.k or choose(piece).config.decodes:
             return True
         size = copies.expanded_bytes(piece)
         return size <= gpu_mode.WORKSPACE and (piece.n < problem.n or size <= _EXPANDED_WHOLE)
