@@ -3,12 +3,10 @@
 from dataclasses import dataclass
 
 from ....core.problem import Problem
-from .. import groups
+from .. import groups, mode
 from ..family import Config, Workgroup, powers
 
 _KNOBS = dict(rows=powers(1, 8), width=powers(4, 128), depth=powers(1, 64))
-#: Beyond this K, `exact` makes its sums in parts, which this kernel cannot carry on.
-_LONGEST = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -40,8 +38,9 @@ class Decode(Config):
         return Workgroup(threads, tile, step, 4 * threads * max(self.cols * self.rows, 8) + 64)
 
     def takes(self, problem: Problem) -> bool:
-        # `exact` needs one thread for all of a sum, which WGSL could not vouch for.
-        in_order = self.depth == 1 and self.cols < 4 and problem.k <= _LONGEST
+        # `exact` needs one thread for all of a sum, which WGSL could not vouch for. It makes a
+        # longer sum in parts, which this kernel cannot carry on.
+        in_order = self.depth == 1 and self.cols < 4 and problem.k <= mode.MOST_TRIPS
         able = problem.numerics.mode == "fast" or (in_order and not problem.carried)
         return able and problem.sums == "float32" and super().takes(problem)
 
