@@ -11,6 +11,7 @@ from ..core.backend import Backend, Tensor
 from ..core.errors import DeviceError
 from . import discovery
 from .discovery import HOST, Handle, Needs
+from .stored import is_stored
 
 _SEQUENCES = (list, tuple)
 
@@ -135,7 +136,7 @@ def _as_numpy(value: Any, role: str) -> np.ndarray:
         raise TypeError(f"{role} is a masked array; say what is under the mask with .filled(0)")
     if isinstance(_first(value), Resident):
         raise TypeError(f"{role} is a list of arrays on a device; stack each one's .numpy()")
-    if hasattr(value, "tensor_type"):
+    if is_stored(value):
         raise TypeError(f"{role} is a GGUF tensor; as matmul's b, pass ag.pack({role})")
     try:
         array = np.asarray(value)
