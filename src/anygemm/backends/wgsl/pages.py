@@ -31,8 +31,6 @@ def runs(buffer: Buffer | Pages, start: int, count: int) -> Iterator[tuple[Buffe
 
 def page_size(layout: Layout, largest: int) -> int:
     """A quantised weight is cut only between runs of 32 columns, so its pages hold whole runs."""
-    if not layout.format.encoding:
-        return largest
     run = layout._replace(shape=(layout.shape[0], 32)).footprint()
     if run > largest or layout.strides[0] != layout.format.block[1]:
         raise OutOfMemoryError(f"its columns are too long for buffers of {largest:,} bytes")
