@@ -54,13 +54,7 @@ struct BoxWriter {
 {% if narrow %}
 
     static INLINE u32 pair(const float* y) {
-        u32 bits;
-        asm("cvt.rn.{{ ptx_types[operands.out.dtype] }}x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(y[1]), "f"(y[0]));
-  {% if arithmetic != "fused" %}
-        // Its NaN is 7fff, and nothing else that it gives is above the contract's NaN.
-        asm("min.s16x2 %0, %0, %1;" : "+r"(bits) : "r"({{ "0x7e007e00" if operands.out.dtype == "float16" else "0x7fc07fc0" }}));
-  {% endif %}
-        return bits;
+        return {{ "round" if arithmetic == "fused" else "narrow" }}_pair<Out::Element>(y[0], y[1]);
     }
 {% endif %}
 };

@@ -3,12 +3,6 @@
 {% set scaling = encoding.scaling %}
 {% set narrow = type == "float16" and scaling == "half" %}
 {% set brain = scaling == "power" or (type == "bfloat16" and scaling == "half" and encoding.bits < 8) %}
-INLINE u32 round_pair(float low, float high) {
-    u32 pair;
-    asm("cvt.rn.{{ ptx_types[type] }}x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-    return pair;
-}
-
 {% if narrow or brain %}
 INLINE u32 fma_pair(u32 x, u32 y, u32 z = 0x80008000) {
     asm("fma.rn.{{ "f16" if narrow else "bf16" }}x2 %0, %0, %1, %2; // decodes" : "+r"(x) : "r"(y), "r"(z));
@@ -34,7 +28,7 @@ INLINE u32 decode_pair(const Pair& blocks, int j, int step, int byte) {
     const u32 tiny = (codes & mask) * 0x1040 & 0x81c081c0;
     const u32 pair = SHORT ? fma_pair(tiny, (blocks.exponent(j) + 126) * 0x800080)
                            : fma_pair(fma_pair(tiny, 0x7f007f00), twice_upper(blocks.scale(j, step)));
-    return {{ "pair" if type == "bfloat16" else "round_pair(__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000))" }};
+    return {{ "pair" if type == "bfloat16" else "round_pair<A::Element>(__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000))" }};
 {% elif brain %}
     // A code becomes the last digits of 128. The scale has three bits more than a bfloat16. Their
     // product with the code is exact, so the whole is rounded once. They stay finite for Inf.
@@ -43,7 +37,7 @@ INLINE u32 decode_pair(const Pair& blocks, int j, int step, int byte) {
     const float rest = times(__uint_as_float(__float_as_uint(scale) & 0xffff0000), -1, scale);
     return fma_pair(whole, twice_upper(scale), fma_pair(whole, twice_upper(SHORT ? rest : fmaxf(rest, -1024))));
 {% else %}
-    return round_pair(blocks.template value<SHORT>(j, step, byte), blocks.template value<SHORT>(j, step, byte + 2));
+    return round_pair<A::Element>(blocks.template value<SHORT>(j, step, byte), blocks.template value<SHORT>(j, step, byte + 2));
 {% endif %}
 }
 

@@ -83,14 +83,23 @@ INLINE u32 narrow_pair(Real low, Real high) {
     return halves[0].bits | u32(halves[1].bits) << 16;
 }
 {% if capability >= 80 %}
+
+// The instruction alone, for callers to whom any NaN will do.
+template <class T>
+INLINE u32 round_pair(float low, float high);
   {% for type, nan in ("float16", "0x7e007e00"), ("bfloat16", "0x7fc07fc0") %}
 
 template <>
-INLINE u32 narrow_pair<{{ type }}>(Real low, Real high) {
+INLINE u32 round_pair<{{ type }}>(float low, float high) {
     u32 pair;
-    asm("cvt.rn.{{ ptx_types[type] }}x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(to_odd(high)), "f"(to_odd(low)));
+    asm("cvt.rn.{{ ptx_types[type] }}x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+
+template <>
+INLINE u32 narrow_pair<{{ type }}>(Real low, Real high) {
     // Its NaN is 7fff, and nothing else that it gives is above ours.
-    return __vmins2(pair, {{ nan }});
+    return __vmins2(round_pair<{{ type }}>(to_odd(low), to_odd(high)), {{ nan }});
 }
   {% endfor %}
 {% endif %}
