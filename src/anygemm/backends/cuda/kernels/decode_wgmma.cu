@@ -1,3 +1,4 @@
+{% from "include/warpgroup.cuh" import instruction %}
 // 16-bit rows times a quantised weight, on Hopper's tensor cores.
 //
 // A block stays on its multiprocessor and computes one tile of {{ tile[0] }} x {{ tile[1] }} outputs after another. The
@@ -24,19 +25,7 @@ constexpr int WARPS = TILE_N / 16, CHUNK = {{ config.chunk }}, BURST = {{ config
 
 {% set count, type = tile[0] // 2, ptx_types[operands.a.dtype] %}
 // Starts (64 x 16) @ (16 x TILE_M), added to the sums.
-INLINE void multiply_blocks(float (&sums)[{{ count }}], const u32 (&x)[4], u64 rows) {
-    asm volatile(
-        "wgmma.mma_async.sync.aligned.m64n{{ tile[0] }}k16.f32.{{ type }}.{{ type }} { "
-{% for line in range(count) | batch(16) %}
-        "%{{ line | join(", %") }}{{ ", " if not loop.last }}"
-{% endfor %}
-        " }, { %{{ range(count, count + 4) | join(", %") }} }, %{{ count + 4 }}, 1, 1, 1, 0;"
-{% for line in range(count) | batch(8) %}
-        {{ ":" if loop.first else " " }}{% for at in line %} "+f"(sums[{{ at }}]){{ "," if at < count - 1 }}{% endfor +%}
-{% endfor %}
-        : "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3]), "l"(rows));
-}
-
+{{ instruction("multiply_blocks", "m64n%dk16.f32.%s.%s" % (tile[0], type, type), count, ", 1, 1, 0", held=True) }}
 // A stage's `full` ends when its bytes have landed, and `empty` when every warp is done with it.
 template <int STAGES>
 struct Ring {

@@ -1,3 +1,4 @@
+{% from "include/warpgroup.cuh" import instruction %}
 // `fixed` on Hopper's int8 tensor cores.
 //
 // A block stays on its multiprocessor and computes one tile of 128 x 64 outputs after another. Nine
@@ -23,19 +24,7 @@
 constexpr int BK = 128, STAGES = 3, PLANE = 64 * BK;
 
 // Starts (64 x 32) @ (32 x 64), added to the sums.
-INLINE void multiply_blocks(int (&sums)[32], const u32 (&a)[4], u64 b) {
-    asm volatile(
-        "wgmma.mma_async.sync.aligned.m64n64k32.s32.s8.s8 { "
-{% for line in range(32) | batch(16) %}
-        "%{{ line | join(", %") }}{{ ", " if not loop.last }}"
-{% endfor %}
-        " }, { %32, %33, %34, %35 }, %36, 1;"
-{% for line in range(32) | batch(8) %}
-        {{ ":" if loop.first else " " }}{% for at in line %} "+r"(sums[{{ at }}]){{ "," if at < 31 }}{% endfor +%}
-{% endfor %}
-        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
-}
-
+{{ instruction("multiply_blocks", "m64n64k32.s32.s8.s8", 32, type="int", held=True) }}
 struct Shared {
     alignas(1024) char stages[STAGES][3][3][PLANE];
     Barrier full[STAGES], empty[STAGES];

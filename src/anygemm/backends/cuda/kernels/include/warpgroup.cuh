@@ -26,19 +26,26 @@ INLINE void give_up_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 
 template <int COUNT>
 INLINE void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" :: "n"(COUNT)); }
 
-{# Defines a function that starts one instruction on `count` sums a thread, all of which it names. #}
-{% macro instruction(name, shape_and_types, count, options, type="float", constraint="f") %}
-INLINE void {{ name }}({{ type }} (&sums)[{{ count }}], u64 a, u64 b, bool keep) {
+{# Defines a function that starts one instruction on `count` sums a thread, all of which it names.
+   If a is `held` in registers, it always adds to them. #}
+{% macro instruction(name, shape_and_types, count, options="", type="float", held=False) %}
+INLINE void {{ name }}({{ type }} (&sums)[{{ count }}], {{ "const u32 (&a)[4], u64 b" if held else "u64 a, u64 b, bool keep" }}) {
     asm volatile(
+  {% if not held %}
         "{ .reg .pred keep;\n setp.ne.b32 keep, %{{ count + 2 }}, 0;\n"
+  {% endif %}
         "wgmma.mma_async.sync.aligned.{{ shape_and_types }} { "
   {% for line in range(count) | batch(16) %}
         "%{{ line | join(", %") }}{{ ", " if not loop.last }}"
   {% endfor %}
+  {% if held %}
+        " }, { %{{ range(count, count + 4) | join(", %") }} }, %{{ count + 4 }}, 1{{ options }};"
+  {% else %}
         " }, %{{ count }}, %{{ count + 1 }}, keep{{ options }}; }"
+  {% endif %}
   {% for line in range(count) | batch(8) %}
-        {{ ":" if loop.first else " " }}{% for at in line %} "+{{ constraint }}"(sums[{{ at }}]){{ "," if at < count - 1 }}{% endfor +%}
+        {{ ":" if loop.first else " " }}{% for at in line %} "+{{ "f" if type == "float" else "r" }}"(sums[{{ at }}]){{ "," if at < count - 1 }}{% endfor +%}
   {% endfor %}
-        : "l"(a), "l"(b), "r"(int(keep)));
+        : {{ '"r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b)' if held else '"l"(a), "l"(b), "r"(int(keep))' }});
 }
 {% endmacro %}
