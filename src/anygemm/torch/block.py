@@ -84,7 +84,7 @@ class Block(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self, mode: str, strict: bool, seed: Any = None, grad: bool = False) -> None:
         super().__init__()
         self.mode, self.strict, self.seed, self.grad = mode, strict, seed, grad
-        self.weights = Weights(mode)
+        self.weights = Weights(mode, grad)
         self._warned: set[Any] = set()
 
     def __torch_dispatch__(

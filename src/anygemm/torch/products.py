@@ -11,9 +11,11 @@ from ..core.backend import Backend, known
 from ..core.layout import Shape
 from ..runtime import arguments, dispatch
 from . import repeats
+from .running import primitive
 from .sharing import queue, share
 
 
+@primitive
 def multiply(
     a: torch.Tensor,
     b: torch.Tensor | Packed,

@@ -8,13 +8,14 @@ import torch
 
 from ..array import Packed
 from . import products
+from .running import running
 
 
 class Weights:
     """A weight is a Parameter or a view of one."""
 
-    def __init__(self, mode: str) -> None:
-        self.mode = mode
+    def __init__(self, mode: str, grad: bool) -> None:
+        self.mode, self._grad = mode, grad
         #: By the address of their memory. Holding them keeps the address from being reused.
         self._parameters: dict[int, torch.Tensor] = {}
         #: By that address, then by the view: the Parameter's version, its snapshot, and its memory.
@@ -50,7 +51,9 @@ class Weights:
             return products.multiply(a, b, mode if narrow else "exact", **epilogue)
         # A tensor that was made in inference mode has no version to watch.
         packs = owner is not None and b.numel() and not owner.is_inference()
-        if packs and not self._is_on_loan(b, owner):
+        # A weight that is being trained changes at each step, and a graph outlives any snapshot.
+        lasts = packs and not (self._grad and owner.requires_grad) and running.recorder is None
+        if lasts and not self._is_on_loan(b, owner):
             dtype = epilogue.pop("out_dtype", None) or products.result_dtype(a, b)
             return products.multiply(a, self._pack(b, owner), mode, dtype, **epilogue)
         return products.multiply(a, b, mode, **epilogue)

@@ -6,9 +6,10 @@ whose result the block copies into place. "add.Tensor" serves one overload, and 
 "add_" writes the result itself.
 """
 
-import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
+
+from ..running import running as running
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -19,13 +20,7 @@ class Rule(NamedTuple):
     inside: bool
 
 
-class _Running(threading.local):
-    #: The block whose op this thread is running, or None.
-    block: Any = None
-
-
 RULES: dict[str, list[Rule]] = {}
-running = _Running()
 
 
 def rule(*names: str) -> Callable[[F], F]:
