@@ -1,5 +1,6 @@
 """What a block does with each of PyTorch's ops. Importing a topic's file registers its rules."""
 
+from . import convolutions as convolutions
 from . import elementwise as elementwise
 from . import moves as moves
 from . import products as products
