@@ -1,8 +1,8 @@
 """Keeps autograd from taking apart the ops that a block defines whole.
 
-Autograd stands above a dispatch mode, and splits a composite op such as `linear` or attention before
-the mode sees it, in another way on each device. So a block with gradients catches these ops higher
-still, at a dispatch key that is on only for its own thread.
+Autograd stands above a dispatch mode, and splits a composite op such as `linear` or attention
+before the mode sees it, in another way on each device. So a block with gradients catches these ops
+higher still, at a dispatch key that is on only for its own thread.
 """
 
 from collections.abc import Callable, Iterator
