@@ -91,11 +91,6 @@ def _magnitude(x: Tensor) -> Tensor:
     return casts.toward(x.dtype.to_real(), y).to(x.device, x.dtype.to_real())
 
 
-@rule("index_put")
-def _index_put(x: Tensor, indices: Any, values: Tensor, accumulate: bool = False) -> Tensor:
-    return NotImplemented if accumulate else aten.index_put(x, indices, values)
-
-
 @rule("scatter")
 def _scatter(x: Tensor, dim: int, index: Tensor, source: Operand, **reduce: str) -> Tensor:
     return NotImplemented if reduce else aten.scatter(x, dim, index, source)
