@@ -177,20 +177,3 @@ def test_a_kernel_is_its_formula_step_by_step():
     q = r * np.polyval([1 / math.factorial(n) for n in range(9, 0, -1)], r)
     expected = np.ldexp(q + 1, k.astype(int) + 30)
     np.testing.assert_array_equal(y.numpy(), (expected - np.rint(expected)).astype(np.float32))
-
-
-@pytest.mark.parametrize("team", [32, 1024])
-def test_cuda_source_compiles_with_every_rounding_named(team):
-    compiler = pytest.importorskip("anygemm.backends.cuda.compiler")
-    from anygemm.backends.cuda.source import render
-    from anygemm.backends.gpu.families.formula import OverRows
-    from anygemm.backends.gpu.launch import Kernel
-
-    def everything(x, y, z):
-        return formulas.layer_norm(formulas.power(x, y), z, z, x, y)
-
-    source = render(Kernel(OverRows(everything, ("element", "first", "scalar"), team)), 80)
-    ptx = compiler.build(source, "compute_80").decode()
-    assert "mul.rn.f64" in ptx
-    for loose in ("fma.", "mul.f64", "add.f64", "sub.f64", ".approx", ".ftz"):
-        assert loose not in ptx

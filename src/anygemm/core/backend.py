@@ -3,7 +3,7 @@
 import sys
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
@@ -138,10 +138,6 @@ class Backend(ABC):
     @abstractmethod
     def random(self, shape: Shape, seed: int) -> Tensor:
         """The seeded float32 generator."""
-
-    @abstractmethod
-    def apply(self, rows: Any, arguments: Sequence[Any], out: Any) -> None:
-        """A formula's `Rows`, over buffers of float32 and Python floats, into the buffer `out`."""
 
     @abstractmethod
     def pack(self, weight: Tensor, mode: str) -> Tensor:

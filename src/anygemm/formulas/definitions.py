@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from .trace import (
     Formula,
     Value,
+    constant,
     exponent,
     fold_add,
     fold_max,
@@ -191,7 +192,7 @@ def mean(x: Value, count: Value) -> Value:
 
 
 def _sum_of_weights(weights: Value) -> Value:
-    return _sum_below(weights, Value("constant", detail=2.0))
+    return _sum_below(weights, constant(2, "float64"))
 
 
 def softmax(x: Value) -> Value:

@@ -1,105 +1,165 @@
-"""How a formula walks over the rows of its arguments, on any device. Pure."""
+"""How a formula walks over the rows of its arrays, on any device. Pure."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import lru_cache
-from typing import NamedTuple
+import struct
+from collections.abc import Callable, Sequence
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.layout import Shape, ceil_div, merge_axes
-from .trace import Formula, trace
+from ..core.layout import Shape, merge_axes
+from .program import Program, schedule, trace
+from .trace import Formula, to_float32
 
-#: The elements in a piece of a row, where nothing is folded.
-_SPAN = 1024
-#: The axes that find a row.
-_AXES = "ijk"
-
-
-class Field(NamedTuple):
-    """One of a kernel's parameters."""
-
-    name: str
-    #: "index", "divisor", or an element type.
-    type: str = "index"
-    #: It is the address of a buffer of that type, moved on by the parameter `name`_offset.
-    pointer: bool = False
+#: An axis that is shorter is not worth filling vectors from.
+_SHORT = 8
+_CODES = {"float64": "d", "float32": "f4x", "int64": "q", "bool": "q"}
 
 
-def signature(kinds: tuple[str, ...]) -> tuple[Field, ...]:
-    fields = [*map(Field, ("items", "cols", "span", "pieces", "middle", "inner"))]
-    fields.append(Field("out", "float32", True))
-    for at, kind in enumerate(kinds):
-        fields.append(
-            Field(f"x{at}", *(("float64", False) if kind == "scalar" else ("float32", True)))
+class View(NamedTuple):
+    """An array without its address. A scalar has a key of `SCALARS` for a type, and no axis."""
+
+    dtype: str
+    shape: Shape = ()
+    strides: Shape = ()
+
+
+class Axis(NamedTuple):
+    size: int
+    #: In elements, for each of the Program's places.
+    strides: Shape
+
+
+class Rows(NamedTuple):
+    """A kernel's work. If nothing is folded, each element counts as a row."""
+
+    program: Program
+    #: The axes that find a row, and those along it, the fastest last. Neither list is empty.
+    outer: list[Axis]
+    inner: list[Axis]
+    #: Neighbours in memory are in different rows, so a vector is to hold one element of each.
+    across: bool
+
+    @property
+    def count(self) -> int:
+        return math.prod(axis.size for axis in self.outer)
+
+    @property
+    def length(self) -> int:
+        return math.prod(axis.size for axis in self.inner)
+
+
+def row_major(shape: Sequence[int]) -> Shape:
+    return tuple(math.prod(max(x, 1) for x in shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def _folded(axes: Sequence[int], ndim: int) -> set[int]:
+    if not all(-max(ndim, 1) <= axis < max(ndim, 1) for axis in axes):
+        raise IndexError(f"the axes {tuple(axes)} are out of range for {ndim} dimensions")
+    return {axis % ndim for axis in axes} if ndim else set()
+
+
+def _padded(shape: Shape, ndim: int, filler: int) -> Shape:
+    return (filler,) * (ndim - len(shape)) + tuple(shape)
+
+
+def _varying(views: Sequence[View], shape: Shape, axes: set[int]) -> set[Any]:
+    """The indices of those that have more than one value along a row."""
+    sizes = (_padded(x.shape, len(shape), 1) for x in views)
+    return {at for at, x in enumerate(sizes) if any(x[axis] != 1 for axis in axes)}
+
+
+def _schedule(
+    formula: Formula, arguments: Sequence[View], results: Sequence[View], varying: set[Any]
+) -> Program:
+    kinds, types = (tuple(x.dtype for x in views) for views in (arguments, results))
+    if not trace(formula, kinds).folds:
+        varying = {*range(len(kinds) + len(types)), "row"}
+    return schedule(formula, kinds, types, frozenset({*varying, "column"}))
+
+
+def shapes(
+    formula: Formula, arguments: Sequence[View], results: Sequence[View], axes: Sequence[int]
+) -> list[Shape]:
+    """Those of the results. The shapes that they come with only join the broadcast."""
+    shape = np.broadcast_shapes(*(x.shape for x in (*arguments, *results)))
+    folded = _folded(axes, len(shape))
+    program = _schedule(formula, arguments, results, _varying(arguments, shape, folded))
+    each_row = tuple(1 if axis in folded else size for axis, size in enumerate(shape))
+    return [shape if place.varies else each_row for place in program.places if place.stored]
+
+
+def plan(
+    formula: Formula, arguments: Sequence[View], results: Sequence[View], axes: Sequence[int]
+) -> Rows:
+    """For a typed formula. The arrays broadcast, and a row lies along `axes`."""
+    views = [*arguments, *results]
+    shape = np.broadcast_shapes(*(x.shape for x in views))
+    folded = _folded(axes, len(shape))
+    program = _schedule(formula, arguments, results, _varying(views, shape, folded))
+    kept = set(range(len(shape))) - folded
+
+    def strides(source: int | str) -> Shape:
+        if isinstance(source, str):
+            counted = folded if source == "column" else kept
+            sizes = tuple(size if axis in counted else 1 for axis, size in enumerate(shape))
+            steps = row_major(sizes)
+        else:
+            _, sizes, steps = views[source]
+        return _padded(
+            tuple(y * (x != 1) for x, y in zip(sizes, steps, strict=True)), len(shape), 0
         )
-        fields += [Field(f"x{at}_{axis}") for axis in _AXES]
-    return tuple(fields)
 
-
-@dataclass(frozen=True, eq=False)
-class Rows:
-    """`items` rows or pieces of rows, of at most `length` elements. The result is row-major."""
-
-    formula: Formula
-    kinds: tuple[str, ...]
-    shape: Shape
-    items: int
-    length: int
-    parameters: dict[str, int]
-    #: Of the result's buffer, and of each argument.
-    names: tuple[str, ...]
-
-    def with_scalars(self, values: Iterable[float]) -> dict[str, float]:
-        names = (f"x{at}" for at, kind in enumerate(self.kinds) if kind == "scalar")
-        return self.parameters | dict(zip(names, values, strict=True))
-
-
-@lru_cache(4096)
-def plan(formula: Formula, layouts: tuple[tuple[Shape, Shape] | None, ...]) -> Rows | None:
-    """For each argument its shape and strides, or None for a scalar. They broadcast.
-
-    A formula folds along the last axis, and one that gives one value for a row leaves that axis
-    with size 1. Returns None if a kernel cannot walk the arguments as they lie.
-    """
-    shape = np.broadcast_shapes(*(x[0] for x in layouts if x))
-    strides = [_broadcast(x or ((), ()), len(shape)) for x in layouts]
-    general = trace(formula, tuple("element" if x else "scalar" for x in layouts))
-    folds = len(general.passes) > 1
-    if folds:
-        *outer, cols = shape or (1,)
-        axes, steps = merge_axes(tuple(outer), strides), tuple(x[-1] if x else 0 for x in strides)
-    else:
-        *axes, (cols, steps) = merge_axes(shape, strides) or [(1, ())]
-    if not general.result.varies:
-        shape = (*shape[:-1], 1)
-    if 0 in shape:
-        return Rows(formula, (), shape, 0, 0, {}, ())
-    if cols <= 1:
-        steps = (1,) * len(layouts)
-    if cols and (len(axes) > len(_AXES) or max(steps) > 1):
-        return None
-    kinds = tuple(
-        "scalar" if x is None else "element" if step else "first"
-        for x, step in zip(layouts, steps, strict=True)
+    walked = [strides(place.source) for place in program.places]
+    # No fold depends on its order, so the axes go as the largest array lies in memory. Where
+    # several are as large, a fold follows its first argument and anything else its last result.
+    arrays = [
+        x for x, place in zip(walked, program.places, strict=True) if place.dtype != "position"
+    ]
+    leader = max(
+        arrays if program.folds else arrays[::-1],
+        key=lambda x: math.prod(size for size, stride in zip(shape, x, strict=True) if stride),
     )
-    if "element" not in kinds or (folds and kinds[0] != "element"):
-        return None
 
-    axes = [(1, (0,) * len(layouts))] * (len(_AXES) - len(axes)) + axes
-    span = max(cols, 1) if folds else _SPAN
-    pieces = max(ceil_div(cols, span), 1)
-    items = math.prod(size for size, _ in axes) * pieces
-    sizes = {"items": items, "cols": cols, "span": span, "pieces": pieces}
-    axes = axes[-len(_AXES) :]
-    sizes |= {"middle": axes[-2][0], "inner": axes[-1][0]}
-    for axis, (_, each) in zip(_AXES, axes, strict=True):
-        sizes |= {f"x{at}_{axis}": stride for at, stride in enumerate(each)}
-    names = ("out", *(f"x{at}" for at in range(len(kinds))))
-    return Rows(formula, kinds, shape, items, min(span, cols), sizes, names)
+    def merged(which: set[int]) -> list[Axis]:
+        order = sorted(which, key=lambda axis: -(leader[axis] or math.inf))
+        sizes = tuple(shape[axis] for axis in order)
+        found = merge_axes(sizes, [tuple(x[axis] for axis in order) for x in walked])
+        if not found or 0 in sizes:
+            found = [(math.prod(sizes), (0,) * len(walked))]
+        return [Axis(*axis) for axis in found]
+
+    if not program.folds:
+        return Rows(program, merged(kept | folded), merged(set()), True)
+    outer, inner = merged(kept), merged(folded)
+    down, along = (x[-1].strides[walked.index(leader)] or math.inf for x in (outer, inner))
+    is_better = down < along or inner[-1].size < _SHORT
+    return Rows(program, outer, inner, is_better and outer[-1].size >= min(_SHORT, inner[-1].size))
 
 
-def _broadcast(layout: tuple[Shape, Shape], ndim: int) -> Shape:
-    strides = [stride if size != 1 else 0 for size, stride in zip(*layout, strict=True)]
-    return (0,) * (ndim - len(strides)) + tuple(strides)
+class Words:
+    """Packs what changes from call to call: the address of each array, and then the scalars.
+
+    It takes a value for each of a formula's arguments, and then one for each result.
+    """
+
+    def __init__(self, program: Program) -> None:
+        #: Which of the values are addresses.
+        self.arrays = [x.source for x in program.places if isinstance(x.source, int)]
+        self._types = ["address"] * len(self.arrays) + [type for _, type in program.scalars]
+        sources = self.arrays + [at for at, _ in program.scalars]
+        self.pick: Callable[[Sequence[Any]], Sequence[Any]] = (
+            itemgetter(*sources) if sources[1:] else itemgetter(slice(sources[0], sources[0] + 1))
+        )
+        self.layout = struct.Struct("=" + "".join(_CODES.get(type, "Q") for type in self._types))
+
+    def in_range(self, values: Sequence[Any]) -> list[Any]:
+        """`pick`, for values that `layout` refuses. Floats overflow to Inf, and integers wrap."""
+        fitted = []
+        for x, type in zip(self.pick(values), self._types, strict=True):
+            if type == "int64":
+                fitted.append((x + 2**63) % 2**64 - 2**63)
+            else:
+                fitted.append(to_float32(x) if type == "float32" else x)
+        return fitted

@@ -1,157 +1,322 @@
-"""Turns a Python function of float64 values into the passes of a kernel over one row.
+"""The values that formulas are written in. Running a formula on them records its steps.
 
 Every primitive is exact or correctly rounded in IEEE 754, so a device has no freedom in its bits.
 """
 
 import itertools
-import struct
-from collections.abc import Callable, Iterable, Iterator
-from functools import cache
-from typing import Any, NamedTuple
+import math
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, TypeAlias, TypeVar
 
+import numpy as np
+
+from ..core import dtypes
+
+FLOATS, INTEGERS = ("float32", "float64"), ("int32", "uint32", "int64")
+NUMBERS, BITWISE = FLOATS + INTEGERS, (*INTEGERS, "bool")
+HALVES = ("float16", "bfloat16")
+#: For each type that an array may have: the bits of an element, and the type that it arrives in.
+STORED = {
+    "bool": (8, "bool"),
+    "float64": (64, "float64"),
+    "float32": (32, "float32"),
+    **dict.fromkeys(HALVES, (16, "float32")),
+    **{f"{u}int{bits}": (bits, "int64") for u in ("", "u") for bits in (8, 16, 32, 64)},
+}
+
+Operand: TypeAlias = "Value | float"
+Formula = Callable[..., Any]
+_F = TypeVar("_F", bound=Formula)
 _numbers = itertools.count()
 
 
+def _operator(op: str, types: tuple[str, ...], *, reflected: bool = False) -> "_Operator":
+    if reflected:
+        return lambda y, x: _primitive(op, types, x, y)
+    return lambda x, y: _primitive(op, types, x, y)
+
+
 class Value:
-    """A float64 or a condition: one for each element of the row if `varies`, else one in all."""
+    """A number or a condition. A Python number that meets one takes its type."""
 
-    def __init__(self, op: str, *operands: "Value | float", detail: Any = None) -> None:
-        self.op, self.detail = op, detail
-        self.operands: list[Value] = [
-            x if isinstance(x, Value) else Value("constant", detail=float(x)) for x in operands
-        ]
+    def __init__(self, op: str, type: str, *operands: "Value", detail: Any = None) -> None:
+        self.op, self.type, self.operands, self.detail = op, type, operands, detail
         self.number = next(_numbers)
-        self.folds = op in ("fold_add", "fold_max")
-        self.is_condition = op in ("less", "equal")
-        self.varies: bool = op == "element" or (
-            not self.folds and any(x.varies for x in self.operands)
-        )
-        #: How many passes over the row must end before it is known.
-        self.depth: int = max((x.depth for x in self.operands), default=0) + self.folds
 
-    @property
-    def bits(self) -> str:
-        """A constant's, in hex."""
-        return struct.pack(">d", self.detail).hex()
+    __add__ = __radd__ = _operator("add", NUMBERS)
+    __mul__ = __rmul__ = _operator("mul", NUMBERS)
+    __sub__, __rsub__ = _operator("sub", NUMBERS), _operator("sub", NUMBERS, reflected=True)
+    __truediv__ = _operator("divide", FLOATS)
+    __rtruediv__ = _operator("divide", FLOATS, reflected=True)
+    __and__ = __rand__ = _operator("bit_and", BITWISE)
+    __or__ = __ror__ = _operator("bit_or", BITWISE)
+    __xor__ = __rxor__ = _operator("bit_xor", BITWISE)
+    __lt__, __gt__ = _operator("less", NUMBERS), _operator("less", NUMBERS, reflected=True)
+    __le__, __ge__ = _operator("at_most", NUMBERS), _operator("at_most", NUMBERS, reflected=True)
+    equals = _operator("equal", (*NUMBERS, "bool"))
 
-    def __add__(self, other: "Value | float") -> "Value":
-        return Value("add", self, other)
+    def __lshift__(self, count: Operand) -> "Value":
+        return _primitive("left", INTEGERS, self, count & STORED[self.type][0] - 1)  # type: ignore[operator]
 
-    def __sub__(self, other: "Value | float") -> "Value":
-        return Value("sub", self, other)
+    def __rshift__(self, count: Operand) -> "Value":
+        return _primitive("right", INTEGERS, self, count & STORED[self.type][0] - 1)  # type: ignore[operator]
 
-    def __rsub__(self, other: float) -> "Value":
-        return Value("sub", other, self)
+    def __floordiv__(self, other: Operand) -> "Value":
+        """For a dividend that is not negative. A divisor below 1 counts as 1, so nothing traps."""
+        return _primitive("quotient", INTEGERS, self, maximum(_as(other, self.type), 1))
 
-    def __mul__(self, other: "Value | float") -> "Value":
-        return Value("mul", self, other)
-
-    def __truediv__(self, other: "Value | float") -> "Value":
-        return Value("divide", self, other)
-
-    def __rtruediv__(self, other: float) -> "Value":
-        return Value("divide", other, self)
+    def __mod__(self, other: Operand) -> "Value":
+        return self - self // other * other
 
     def __neg__(self) -> "Value":
-        return self * -1
+        return _primitive("negate", FLOATS, self) if self.type in FLOATS else 0 - self
 
     def __abs__(self) -> "Value":
-        return Value("with_sign", self, 1)
+        if self.type in FLOATS:
+            return _primitive("magnitude", FLOATS, self)
+        return where(self < 0, -self, self)
 
-    def __lt__(self, other: "Value | float") -> "Value":
-        return Value("less", self, other)
-
-    def __gt__(self, other: "Value | float") -> "Value":
-        return Value("less", other, self)
-
-    def equals(self, other: "Value | float") -> "Value":
-        return Value("equal", self, other)
+    def __invert__(self) -> "Value":
+        return self ^ -1
 
     def __bool__(self) -> bool:
         raise TypeError("a kernel cannot branch; use where()")
 
-    __radd__, __rmul__ = __add__, __mul__
+    def to(self, type: str) -> "Value":
+        """Rounds to nearest, but truncates and saturates from floats to integers, NaN giving 0.
+
+        Integers wrap. A 16-bit float is reached by way of float32, and is held in one. Other types
+        that only arrays have are held in an int64.
+        """
+        if type in HALVES:
+            x = _unsettled(self.to("float32"))
+            return (
+                x if (x.op, x.detail) == ("round", type) else Value("round", x.type, x, detail=type)
+            )
+        if type not in (*NUMBERS, "bool"):
+            spare = 64 - STORED[type][0]
+            x = self.to("int64")
+            return x & (1 << 64 - spare) - 1 if type[0] == "u" else x << spare >> spare
+        if type == self.type:
+            return self
+        if type == "bool":
+            return ~self.equals(0)
+        if self.type == "bool":
+            return where(self, constant(1, type), 0)
+        if type in FLOATS and self.op == "scalar" and self.type != "float32":
+            # The host converts it, so that the kernel need have no float64.
+            return Value("scalar", type, detail=self.detail)
+        if _is_loose(self) and type in FLOATS:
+            return _as(self, type)
+        return Value("convert", type, _unsettled(self))
+
+    def view(self, type: str) -> "Value":
+        """The same bits as another type."""
+        if type not in NUMBERS or STORED[type][0] != STORED[self.type][0]:
+            raise TypeError(f"cannot view {self.type} as {type}")
+        return Value("view", type, self)
 
 
-def where(condition: Value, yes: Value | float, no: Value | float) -> Value:
-    return Value("choose", condition, yes, no)
+_Operator: TypeAlias = Callable[[Value, Operand], Value]
+
+
+def to_float32(number: float) -> float:
+    return math.copysign(dtypes.nearest_float32(float(number)), number)
+
+
+def constant(number: float, type: str) -> Value:
+    """Its detail is its bits."""
+    if type == "float32":
+        bits = int(np.float32(to_float32(number)).view(np.uint32))
+    elif type == "float64":
+        bits = int(np.float64(number).view(np.uint64))
+    elif number != int(number):
+        raise TypeError(f"{number} is no {type}")
+    else:
+        bits = int(number) % (2 if type == "bool" else 1 << STORED[type][0])
+    return Value("constant", type, detail=bits)
+
+
+def _is_loose(x: Operand) -> bool:
+    """Whether it is a Python number, or a choice among such, and so has no type of its own."""
+    return not isinstance(x, Value) or (x.op == "choose" and x.detail is not None)
+
+
+def _as(x: Operand, type: str) -> Value:
+    if not isinstance(x, Value):
+        return constant(x, type)
+    if _is_loose(x):
+        return Value("choose", type, x.operands[0], *(_as(y, type) for y in x.detail))
+    if x.type != type:
+        raise TypeError(f"{type} meets {x.type} in a formula; convert one with .to()")
+    return x
+
+
+def _alike(*operands: Operand) -> list[Value]:
+    types = [x.type for x in operands if isinstance(x, Value) and not _is_loose(x)]
+    return [_as(x, types[0] if types else "float64") for x in operands]
+
+
+def _unsettled(x: Value) -> Value:
+    """For a use that cannot tell one NaN from another."""
+    return x.operands[0] if x.op == "settle" else x
+
+
+def _primitive(op: str, types: tuple[str, ...], *operands: Operand) -> Value:
+    values = _alike(*operands)
+    if (type := values[0].type) not in types:
+        raise TypeError(f"{op} takes {' or '.join(types)}, not {type}")
+    if op not in ("negate", "with_sign"):
+        values = [*map(_unsettled, values)]
+    return Value(op, "bool" if op in ("less", "at_most", "equal") else type, *values)
+
+
+def where(condition: Value, yes: Operand, no: Operand) -> Value:
+    values, loose = _alike(yes, no), _is_loose(yes) and _is_loose(no)
+    choices = (yes, no) if loose else None
+    return Value("choose", values[0].type, _as(condition, "bool"), *values, detail=choices)
+
+
+def fma(x: Operand, y: Operand, z: Operand) -> Value:
+    """x * y + z, rounded once."""
+    return _primitive("fused", FLOATS, x, y, z)
+
+
+def mulhi(x: Operand, y: Operand) -> Value:
+    """The high half of the product."""
+    return _primitive("mulhi", ("uint32",), x, y)
 
 
 def sqrt(x: Value) -> Value:
-    return Value("root", x)
+    return _primitive("root", FLOATS, x)
 
 
 def nearest(x: Value) -> Value:
     """The nearest integer, ties to even."""
-    return Value("nearest", x)
+    return _primitive("nearest", FLOATS, x)
 
 
-def with_sign(x: Value | float, sign: Value) -> Value:
-    return Value("with_sign", x, sign)
+def floor(x: Value) -> Value:
+    return _primitive("round_down", FLOATS, x)
+
+
+def with_sign(x: Operand, sign: Value) -> Value:
+    return _primitive("with_sign", FLOATS, x, sign)
+
+
+def maximum(x: Operand, y: Operand) -> Value:
+    """NaN if either is, and 0 is above -0."""
+    return _primitive("maximum", NUMBERS, x, y)
+
+
+def minimum(x: Operand, y: Operand) -> Value:
+    return _primitive("minimum", NUMBERS, x, y)
+
+
+#: For each float: the integer of its width, the bits of its fraction, and its exponent's bias.
+_FIELDS = {"float32": ("int32", 23, 127), "float64": ("int64", 52, 1023)}
 
 
 def exponent(x: Value) -> Value:
-    """floor(log2 |x|), from the bits: -1023 for 0, and 1024 for Inf and NaN."""
-    return Value("exponent", x)
+    """floor(log2 |x|), from the bits. In float64 it is -1023 for 0, and 1024 for Inf and NaN."""
+    integer, places, bias = _FIELDS[x.type]
+    # The low bits of 2^places + n are the integer n.
+    field = x.view(integer) >> places & 2 * bias + 1
+    return (field | bias + places << places).view(x.type) - (2**places + bias)
 
 
 def power_of_two(k: Value) -> Value:
-    """2^k for an integer k from -1022 to 1023."""
-    return Value("power_of_two", k)
+    """2^k, for a whole k that makes it a normal number."""
+    integer, places, bias = _FIELDS[k.type]
+    return ((k + (2**places + bias)).view(integer) << places).view(k.type)
 
 
-def fold_max(x: Value) -> Value:
-    """The row's largest value that is not NaN, else -Inf. Adding 0 hides which zero came first."""
-    return Value("fold_max", x) + 0
+def column() -> Value:
+    """The element's place in its row, counted in row-major order."""
+    return Value("position", "int64", detail="column")
+
+
+def row() -> Value:
+    """The row's number, counted in row-major order."""
+    return Value("position", "int64", detail="row")
+
+
+def _fold(op: str, x: Value, start: float, type: str) -> Value:
+    (x,) = _alike(x)
+    if x.type not in NUMBERS:
+        raise TypeError(f"a row of {x.type} cannot be folded; convert it with .to()")
+    return Value("fold", type, _unsettled(x), constant(start, type), detail=op)
 
 
 def fold_add(x: Value) -> Value:
     """The row's sum, in any order. The caller must see to it that no partial sum is rounded."""
-    return Value("fold_add", x)
+    return _fold("add", x, 0, x.type)
 
 
-Formula = Callable[..., Value]
+def fold_small(x: Value) -> Value:
+    """The sum, as an int64, of int32 terms below 2^24 in size. Some are first added in 32 bits."""
+    return _fold("add", _as(x, "int32"), 0, "int64")
 
 
-class Pass(NamedTuple):
-    """Values to compute before a loop over the row, values in it, and those that it folds."""
-
-    before: list[Value]
-    body: list[Value]
-    folds: list[Value]
+def fold_peak(x: Value) -> Value:
+    """The row's `maximum`. That of an empty row is the least value of the type."""
+    least = -np.inf if x.type in FLOATS else np.iinfo(x.type).min
+    return _fold("maximum", x, least, x.type)
 
 
-class Program(NamedTuple):
-    #: The last one folds nothing, and writes the result.
-    passes: list[Pass]
-    result: Value
-    #: For each argument: "element" if it varies along the row, "first" if not, or "scalar".
-    kinds: tuple[str, ...]
-    names: dict[Value, str]
+def fold_max(x: Value) -> Value:
+    """The row's largest value that is not NaN, else -Inf. Adding 0 hides which zero came first."""
+    return _fold("larger", x, -np.inf, x.type) + 0 if x.type in FLOATS else fold_peak(x)
 
 
-@cache
-def trace(formula: Formula, kinds: tuple[str, ...]) -> Program:
-    result = formula(*(Value(kind, detail=at) for at, kind in enumerate(kinds)))
-    values = _needed([result], lambda x: True)
-    passes = []
-    for depth in range(result.depth + 1):
-        folds = [x for x in values if x.folds and x.depth == depth + 1]
-        before = [x for x in values if x.depth == depth and not x.varies and not x.folds]
-        ends = [x.operands[0] for x in folds] or [result]
-        passes.append(Pass(before, _needed(ends, lambda x: x.varies), folds))
-    return Program(passes, result, kinds, {x: f"v{at}" for at, x in enumerate(values)})
+def typed(formula: _F) -> _F:
+    """Marks a formula whose arguments arrive as `STORED` says, and not all as float64."""
+    formula.takes = "typed"  # type: ignore[attr-defined]
+    return formula
 
 
-def _needed(ends: Iterable[Value], wanted: Callable[[Value], bool]) -> list[Value]:
-    """The wanted values that `ends` are made of, each after its operands."""
-    seen: set[Value] = set()
+def either(formula: _F) -> _F:
+    """Marks a formula that is also written for float32, in which a tensor block runs it."""
+    formula.takes = "either"  # type: ignore[attr-defined]
+    return formula
 
-    def visit(values: Iterable[Value]) -> Iterator[Value]:
-        for x in values:
-            if x not in seen and wanted(x):
-                seen.add(x)
-                yield from visit(x.operands)
-                yield x
 
-    return sorted(visit(ends), key=lambda x: x.number)
+class Only(tuple[Value]):
+    """The result of a formula that returns no tuple."""
+
+
+@lru_cache(4096)
+def bound(formula: Formula, dtypes: tuple[str, ...], single: bool = False) -> Formula:
+    """All that a kernel does between its loads and its stores, as a `typed` formula.
+
+    `dtypes` has one for each result, or one for all. It is `single` in a tensor block.
+    """
+    takes = getattr(formula, "takes", "float64")
+
+    def arrive(x: Value) -> Value:
+        if takes == "typed":
+            return x
+        if dtypes[0] == "float64":
+            return x.to("float64")
+        if single and takes == "either":
+            return x.to("float32")
+        return (x if x.op == "scalar" else x.to("float32")).to("float64")
+
+    def leave(x: Operand, dtype: str) -> Value:
+        held = STORED[dtype][1]
+        y = x.to(dtype).to(held) if isinstance(x, Value) else constant(x, held).to(dtype).to(held)
+        if y.op == "scalar":  # Whatever reads this must take it for an array's element.
+            y = y.view(held) if held in NUMBERS else y & y
+        return Value("settle", held, _unsettled(y)) if held in FLOATS else y
+
+    def whole(*arguments: Value) -> tuple[Value, ...]:
+        results = formula(*map(arrive, arguments))
+        if not isinstance(results, tuple | list):
+            return Only([leave(results, dtypes[0])])
+        each = dtypes * len(results) if len(dtypes) == 1 else dtypes
+        if len(each) != len(results):
+            raise TypeError(f"the formula has {len(results)} results, but {len(each)} types")
+        return tuple(map(leave, results, each))
+
+    return typed(whole)

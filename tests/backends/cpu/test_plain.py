@@ -52,7 +52,7 @@ def test_a_process_that_cannot_import_it():
         from anygemm.tools.cli import main
         assert main("matmul random:8x9:1 random:9x7:2 --mode fixed --device cpu".split()) == 0
         try:
-            discovery.HOST.apply(None, (), None)
+            discovery.HOST.formula(None)
         except ag.DeviceError as error:
             print(error)
     """

@@ -13,17 +13,14 @@ import anygemm as ag
 from anygemm.backends.cuda import cards, profiles, source
 from anygemm.backends.gpu import copies
 from anygemm.backends.gpu.families.direct import Direct
-from anygemm.backends.gpu.families.formula import OverRows
 from anygemm.backends.gpu.families.lanes import Lanes
 from anygemm.backends.gpu.families.quantise import TeamQuantise
 from anygemm.backends.gpu.families.tiny import Tiny
 from anygemm.backends.gpu.families.wgmma import Wgmma
-from anygemm.backends.gpu.launch import Kernel
 from anygemm.backends.gpu.mode import MOST_TRIPS, Choice, Target
 from anygemm.backends.gpu.planner import plan_product
 from anygemm.core.layout import Layout
 from anygemm.core.problem import Numerics, describe
-from anygemm.formulas import definitions
 from anygemm.runtime import discovery
 from anygemm.spec.tensor import SEGMENT
 
@@ -65,7 +62,6 @@ def samples(capability):
     """For the smallest config of each family in each mode, which compiles soonest: its variants."""
     copy = copies.plan_copy(Layout.dense("float64", (9,)), Layout.dense("bfloat16", (9,)))
     found = [plan.launches[0].kernel for plan in (copies.plan_random(9, 1), copy)]
-    found.append(Kernel(OverRows(definitions.softmax, ("element",), 32)))
     found += kernels(Direct(1), splits=2)
     for mode, costs in tables(capability):
         configs = sorted(costs, key=lambda config: math.prod(config.tile))

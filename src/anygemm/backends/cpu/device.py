@@ -3,7 +3,7 @@
 import os
 import platform
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -98,7 +98,8 @@ class Cpu(Backend):
             layout = Layout.dense("float32", shape)
             raise too_large(layout, "the host cannot allocate that") from None
 
-    def apply(self, rows: Rows, arguments: Sequence[Any], out: Any) -> None:
+    def formula(self, rows: Rows) -> Callable[..., None]:
+        """What runs it, given an address or a number for each argument and result."""
         if plain.is_needed():
             raise DeviceError(
                 "on the CPU this operation needs llvmlite, which is not installed; pip has no "
@@ -106,7 +107,7 @@ class Cpu(Backend):
             )
         from . import formulas  # late, because it loads LLVM
 
-        formulas.apply(rows, arguments, out)
+        return formulas.prepare(rows)
 
     def pack(self, weight: Tensor, mode: str) -> Tensor:
         return _mode(mode).pack(weight) if weight.layout.size else weight.copy()

@@ -1,43 +1,60 @@
-"""Runs a formula on the host, and shares its items among the cores."""
+"""Runs a formula on the host, and shares its rows among the cores."""
 
 import ctypes
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any
 
 from ...core import templates
-from ...core.layout import ceil_div
-from ...formulas.rows import Rows, signature
-from ...formulas.trace import trace
+from ...core.layout import ceil_div, round_up
+from ...formulas.program import Program
+from ...formulas.rows import Rows, Words
+from ...formulas.trace import STORED
 from . import compiler, targets, threads
+from .targets import Target
 
-_SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
+_SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_char_p] * 2, *[ctypes.c_int64] * 2)
+#: The elements in a vector. It is several registers wide, so that steps do not wait for each other.
+_WIDTH = 16
 #: Enough elements to be worth waking a thread for.
 _ELEMENTS_IN_A_CALL = 1 << 17
 
 
-def apply(rows: Rows, arguments: Sequence[Any], out: Any) -> None:
-    kernel, layout, names = _prepare(rows)
-    given = zip(rows.names, (out, *arguments), strict=True)
-    values = rows.parameters | {name: x if type(x) is float else x.ctypes.data for name, x in given}
-    parameters = layout.pack(*map(values.__getitem__, names))
-    step = ceil_div(_ELEMENTS_IN_A_CALL, max(rows.length, 1))
-    calls = ceil_div(rows.items, step)
-
-    def work(call: int) -> Iterator[None]:
-        kernel(parameters, call * step, min(rows.items, (call + 1) * step))
-        yield
-
-    threads.share(work, calls, 1 if calls == 1 else threads.available())
+def source(program: Program, across: bool, target: Target) -> str:
+    settings = {"across": across, "width": _WIDTH, "stored": STORED, "target": target}
+    return templates.render("cpu", "rows.ll", program=program, **settings)
 
 
 @lru_cache(4096)
-def _prepare(rows: Rows) -> tuple[Any, struct.Struct, list[str]]:
-    def source() -> str:
-        return templates.render("cpu", "rows.ll", **trace(rows.formula, rows.kinds)._asdict())
+def _kernel(program: Program, across: bool, target: Target) -> Any:
+    text = source(program, across, target)
+    # No instruction has a fast-math flag, so only the formula's own fma is fused.
+    return compiler.function(target, text, lambda: text, _SIGNATURE, fused=True)
 
-    kernel = compiler.function(targets.host(), (rows.formula, rows.kinds), source, _SIGNATURE)
-    fields = signature(rows.kinds)
-    layout = struct.Struct("".join("d" if field.type == "float64" else "q" for field in fields))
-    return kernel, layout, [field.name for field in fields]
+
+def prepare(rows: Rows) -> Callable[..., None]:
+    kernel, words = _kernel(rows.program, rows.across, targets.host()), Words(rows.program)
+    sizes = [place.itemsize for place in rows.program.places]
+    fields = [len(rows.outer), rows.length]
+    for size, strides in rows.outer[::-1] + rows.inner[::-1]:
+        fields += size, *map(int.__mul__, strides, sizes)
+    walk, count = struct.pack(f"{len(fields)}q", *fields), rows.count
+    step = round_up(ceil_div(_ELEMENTS_IN_A_CALL, max(rows.length, 1)), _WIDTH**rows.across)
+    pack, pick, calls = words.layout.pack, words.pick, ceil_div(count, step)
+
+    def run(*values: Any) -> None:
+        try:
+            given = pack(*pick(values))
+        except (OverflowError, struct.error):
+            given = pack(*words.in_range(values))
+        if calls == 1:
+            return kernel(given, walk, 0, count)  # type: ignore[no-any-return]
+
+        def work(call: int) -> Iterator[None]:
+            kernel(given, walk, call * step, min(count, (call + 1) * step))
+            yield
+
+        threads.share(work, calls, threads.available())
+
+    return run

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,8 @@ from ...core.dtypes import ITEMSIZE
 from ...core.errors import DeviceError
 from ...core.layout import Layout
 from ...core.problem import Problem
+from ...formulas import program as formula_program
+from ...formulas.rows import Rows
 from ..gpu import families
 from ..gpu.device import Gpu, Program
 from ..gpu.families.quantise import TeamQuantise
@@ -21,13 +23,14 @@ from ..gpu.family import Limits
 from ..gpu.launch import Kernel, Launch
 from ..gpu.pool import Buffer
 from ..gpu.unshielded import Queue
-from . import compiler, launches, profiles, source, unshielded
+from . import compiler, formulas, launches, profiles, source, unshielded
 from .driver import Card, Context, checked, cu
 from .feeder import Feeder
 from .graphs import Capture, Workspace
 from .launches import Step
 from .memory import Block, Blocks, Loans
 from .streams import DEFAULT, Timeline
+from .teams import Teams
 from .transfers import CHUNK, Transfers
 
 #: What a consumer passes for a stream when it will see to the order itself.
@@ -51,6 +54,8 @@ class Cuda(Gpu):
         self._architecture = f"compute_{like}" if like else compiler.target(card.capability)
         self._context = Context(card)
         self._capture: Capture | None = None
+        self._formula = lru_cache(4096)(self._load_formula)
+        self._functions: dict[str, Any] = {}
         super().__init__(
             profiles.for_card(self._capability, card.multiprocessors, card.bandwidth),
             Limits(1024, card.shared_bytes, component_stores=True),
@@ -193,7 +198,7 @@ class Cuda(Gpu):
         return Tensor(self, block, layout)
 
     def buffer_at(self, address: int) -> Block:
-        """The same for a formula, which needs neither alignment nor a size."""
+        """The same for a kernel that needs neither alignment nor a size."""
         return Block(address, 0)
 
     def borrow_at(self, address: int, size: int, owner: object) -> Buffer:
@@ -220,6 +225,23 @@ class Cuda(Gpu):
         image = compiler.image(text, self._architecture, unfused=kernel.arithmetic != "fused")
         with self.session:
             return launches.load(image, kernel)
+
+    def formula(
+        self, rows: Rows, stream: Callable[[], int], workspace: Workspace
+    ) -> Callable[..., None]:
+        """What queues it on another library's stream, over that library's memory."""
+        with self.session:
+            context = self._context.handle
+        card = self._capability, self.card.multiprocessors
+        return formulas.prepare(rows, self._formula, context, card, stream, workspace)
+
+    def _load_formula(self, program: formula_program.Program, teams: Teams) -> Any:
+        text = teams.source(program, self._capability)
+        if text not in self._functions:
+            image = compiler.image(text, self._architecture)
+            with self.session:
+                self._functions[text] = launches.function_of(image, "rows")
+        return self._functions[text]
 
     def launch(self, step: Step, buffers: Mapping[str, Buffer]) -> None:
         step.queue(buffers, self._timeline.stream())

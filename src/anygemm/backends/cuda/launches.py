@@ -11,10 +11,13 @@ from . import source
 from .driver import checked, cu
 
 
+def function_of(image: bytes, name: str) -> Any:
+    """In the current context. It stays for the life of the process."""
+    return checked(cu.cuModuleGetFunction(checked(cu.cuModuleLoadData(image)), name.encode()))
+
+
 def load(image: bytes, kernel: Kernel) -> Any:
-    """The kernel's function in the current context. It stays for the life of the process."""
-    module = checked(cu.cuModuleLoadData(image))
-    function = checked(cu.cuModuleGetFunction(module, kernel.config.family.encode()))
+    function = function_of(image, kernel.config.family)
     limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
     checked(cu.cuFuncSetAttribute(function, limit, source.shared_bytes(kernel)))
     return function

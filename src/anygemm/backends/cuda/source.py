@@ -4,8 +4,8 @@ import struct
 
 from ...core.dtypes import ITEMSIZE
 from ...core.layout import ceil_div
-from ...formulas.rows import Field
 from ..gpu import tiles
+from ..gpu.family import Field
 from ..gpu.launch import Kernel, Launch
 
 

@@ -4,7 +4,7 @@ import math
 import sys
 import threading
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
@@ -18,11 +18,9 @@ from ...core.formats import DIGITS, WEIGHTS
 from ...core.layout import Layout, Shape, round_up
 from ...core.problem import Problem
 from ...core.quantised import Encoding
-from ...formulas.rows import Rows
 from . import chooser, copies, corners, fork, groups, planner, tables, unshielded
 from .chooser import Profile
 from .families import Space
-from .families.formula import OverRows
 from .family import Config, Limits
 from .launch import Kernel, Launch, Plan
 from .mode import Buffers, Choice, Packing, Steps, Target
@@ -65,7 +63,6 @@ class Gpu(Backend):
         self._product = lru_cache(4096)(lambda problem: self.build(self.proven_plan(problem)))
         self._copy = lru_cache(256)(lambda *layouts: self.build(copies.plan_copy(*layouts)))
         self._passes = lru_cache(None)(self._probe)
-        self._formula = lru_cache(4096)(self._build_formula)
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Any:
@@ -156,13 +153,6 @@ class Gpu(Backend):
             self.run_plan(copies.plan_random(size, seed), {"out": tensor.buffer})
         return tensor
 
-    def apply(self, rows: Rows, arguments: Sequence[Any], out: Any) -> None:
-        # As text, since a cache cannot tell -0.0 from 0.0.
-        scalars = [x.hex() for x in arguments if type(x) is float]
-        with self.session:
-            buffers = dict(zip(rows.names, (out, *arguments), strict=True))
-            self._execute(self._formula(rows, *scalars), buffers)
-
     def pack(self, weight: Tensor, mode: str) -> Tensor:
         (k, n), near = weight.layout.shape, self.reach(weight)
         if near and 4 * round_up(k + 64, 32) * round_up(n, 32) <= self.largest_array:
@@ -243,8 +233,7 @@ class Gpu(Backend):
 
     def forget_programs(self) -> None:
         self._forget_products()
-        for programs in self._copy, self._formula:
-            programs.cache_clear()
+        self._copy.cache_clear()
 
     def unproven(self, plan: Plan) -> Kernel | None:
         """The first of a plan's kernels that fails what it must show on this device, if any."""
@@ -412,14 +401,6 @@ class Gpu(Backend):
             self.run_plan(planner.plan_product(problem, target), buffers)
 
         return corners.passes(partial(corners.multiply_on, self, run), dtype)
-
-    def _build_formula(self, rows: Rows, *scalars: str) -> Program:
-        # A long row gets a whole workgroup, and not one warp.
-        config = OverRows(rows.formula, rows.kinds, 1024 if rows.length > 4096 else 32)
-        buffers = {name: name for name in rows.names}
-        parameters = rows.with_scalars(map(float.fromhex, scalars))
-        work = 64 * rows.items * rows.length
-        return self.build(Plan((Launch(Kernel(config), rows.items, buffers, parameters, work),)))
 
     def build(self, plan: Plan) -> Program:
         for name, size in plan.temporaries:

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 from ...core.formats import PADDED, STRIDED, Format
 from ...core.layout import ceil_div, round_up
 from ...core.problem import Matrix, Problem
-from ...formulas.rows import Field
 
 #: How a kernel multiplies and adds. All but "fused" give the bits of the reproducible modes:
 #: - "rounded": by instructions that are specified to, for any data
@@ -29,6 +28,16 @@ LONGEST_COPIED = 1 << 16
 def powers(low: int, high: int) -> tuple[int, ...]:
     """The templates divide by their knobs, and take for granted that nothing is left over."""
     return tuple(1 << at for at in range(low.bit_length() - 1, high.bit_length()))
+
+
+class Field(NamedTuple):
+    """One of a kernel's parameters."""
+
+    name: str
+    #: "index", "divisor", or an element type.
+    type: str = "index"
+    #: It is the address of a buffer of that type, moved on by the parameter `name`_offset.
+    pointer: bool = False
 
 
 class Limits(NamedTuple):

@@ -4,7 +4,7 @@ import struct
 from collections.abc import Mapping
 from typing import Any
 
-from ...formulas.rows import Field
+from ..gpu.family import Field
 from ..gpu.launch import Kernel
 from ..gpu.tiles import WALK
 

@@ -1,101 +1,286 @@
-{% set team, block = config.team, config.threads %}
-// A team of {{ team }} threads takes one item: a row, or a piece of one if nothing is folded.
-// Arguments are float32, with three strides that find a row and a step of 1 or 0 along it.
-// The result is row-major. Folds are exact, so the size of a team changes no bit.
+{% set places, V = program.places, teams.vector %}
+// A formula. A block has {{ teams.slots }} teams of {{ teams.team }} threads, and a team takes {{ "%d neighbouring rows" % V if teams.across else "one row" }}.
+// A thread moves vectors of {{ V }} elements{{ ", one from each row" if teams.across else "" }}, and asks for {{ teams.unroll }} before it uses any.
+{% if teams.held %}
+// Those are its whole share, so they stay in registers from the first pass to the last.
+{% endif %}
+{% if teams.split %}
+// Blocks share a row, so each pass is a launch, which leaves the folds of its parts in `partials`.
+{% endif %}
+// If nothing is folded, all elements make one row. Folds are exact, so none of this changes a bit.
+// Where a vector's elements are neighbours, the caller sees to it that they are aligned.
 {% include "include/types.cuh" %}
 
-struct Argument {
-    union { const float* data; double scalar; };
-    i64 strides[3];
+{% include "include/primitives.cuh" %}
+
+using Index = {{ "u64" if teams.wide else "u32" }};
+constexpr int V = {{ V }}, TEAM = {{ teams.team }}, SLOTS = {{ teams.slots }}, BATCH = {{ teams.unroll }};
+constexpr bool ACROSS = {{ teams.across | lower }};
+// The rows of one team, and the distance between two of its threads.
+constexpr int R = ACROSS ? V : 1, APART = ACROSS ? SLOTS : 1;
+constexpr int PLACES = {{ places | length }};
+
+// Along the axis that vectors lie on, the size is in vectors. Strides are in elements.
+struct Axis {
+    Index size, reciprocal, shift, strides[PLACES];
 };
 struct Parameters {
-    i64 items, cols, span, pieces, middle, inner;
-    float* out;
-    Argument arguments[{{ kinds | length }}];
+    // The address of each array, and then the scalars.
+    u64 given[{{ teams.words }}];
+    u64* partials;
+    Index stage, parts, rows, length;
+    // The fastest comes first.
+    Axis outer[{{ teams.outer }}], inner[{{ teams.inner }}];
 };
 
-// The compiler never fuses operations that name their rounding.
-INLINE double add(double x, double y) { return __dadd_rn(x, y); }
-INLINE double sub(double x, double y) { return __dsub_rn(x, y); }
-INLINE double mul(double x, double y) { return __dmul_rn(x, y); }
-INLINE double divide(double x, double y) { return __ddiv_rn(x, y); }
-INLINE double root(double x) { return __dsqrt_rn(x); }
-INLINE double nearest(double x) { return rint(x); }
-INLINE double with_sign(double x, double y) { return copysign(x, y); }
-INLINE bool less(double x, double y) { return x < y; }
-INLINE bool equal(double x, double y) { return x == y; }
-INLINE double choose(bool first, double x, double y) { return first ? x : y; }
-INLINE double exponent(double x) { return (__double2hiint(x) >> 20 & 0x7ff) - 1023; }
-INLINE double power_of_two(double k) {
-    return __hiloint2double(unsigned(__double2loint(add(k, 0x1p52 + 1023))) << 20, 0);
-}
-INLINE double fold_add(double all, double x) { return add(all, x); }
-INLINE double fold_max(double all, double x) { return all < x ? x : all; }
-INLINE float settle(double x) { return x == x ? __double2float_rn(x) : __int_as_float(0x7fc00000); }
+// An index taken apart along some axes. It is below 2^31 unless Index has 64 bits.
+template <int N, int FIRST_STEP>
+struct Spot {
+    Index along[N];
+    INLINE Spot() {}
+    INLINE Spot(const Axis (&axes)[N], Index rest) {
+        UNROLL for (int at = 0; at + 1 < N; at++) {
+            const Axis& axis = axes[at];
+            const Index above = {{ "rest / axis.size" if teams.wide else "__umulhi(2 * rest, axis.reciprocal) >> axis.shift" }};
+            along[at] = rest - above * axis.size;
+            rest = above;
+        }
+        along[N - 1] = rest;
+        along[0] *= FIRST_STEP;
+    }
+    // FIRST is the stride of the fastest axis, or -1 if only the host knows it.
+    template <int FIRST>
+    INLINE Index offset(const Axis (&axes)[N], int place) const {
+        Index sum = along[0] * (FIRST < 0 ? axes[0].strides[place] : FIRST);
+        UNROLL for (int at = 1; at < N; at++) sum += along[at] * axes[at].strides[place];
+        return sum;
+    }
+};
+using Row = Spot<{{ teams.outer }}, R>;
+using Column = Spot<{{ teams.inner }}, V / R>;
 
-// Gives each thread the fold of the whole team's values.
-template <double fold(double, double)>
-INLINE double across_team(double x) {
-    for (int gap = 16; gap; gap /= 2) x = fold(x, __shfl_xor_sync(~0u, x, gap));
-{% if team == 1024 %}
-    __shared__ double warps[32];
-    __syncthreads();
-    if (threadIdx.x % 32 == 0) warps[threadIdx.x / 32] = x;
-    __syncthreads();
-    x = warps[threadIdx.x % 32];
-    for (int gap = 16; gap; gap /= 2) x = fold(x, __shfl_xor_sync(~0u, x, gap));
+// N elements that lie STEP apart, or `step` if that is -1.
+template <class T, int N, int STEP>
+struct Strip {
+    static constexpr int EACH = STEP == 1 ? N : 1, MOVES = STEP < 0 ? N : 1;
+    Elements<T, EACH> moved[MOVES];
+    INLINE auto operator[](int at) const { return moved[at % MOVES][at % EACH]; }
+    INLINE void load(u64 start, Index offset, Index step) {
+        UNROLL for (int at = 0; at < MOVES; at++)
+            moved[at] = *reinterpret_cast<const Elements<T, EACH>*>(address(start, offset + at * step));
+    }
+    template <class Value>
+    INLINE void store(u64 start, Index offset, Index step, const Value (&x)[N]) {
+        UNROLL for (int at = 0; at < MOVES; at++) {
+            moved[at].set(reinterpret_cast<const Value (&)[EACH]>(x[at]));
+            *reinterpret_cast<Elements<T, EACH>*>(address(start, offset + at * step)) = moved[at];
+        }
+    }
+    static INLINE T* address(u64 start, Index offset) {
+        return static_cast<T*>(__cvta_global_to_generic(start)) + offset;
+    }
+};
+struct position;
+template <int N, int STEP>
+struct Strip<position, N, STEP> {
+    Index first, gap;
+    INLINE i64 operator[](int at) const { return first + at * (STEP < 0 ? gap : STEP); }
+    INLINE void load(u64, Index offset, Index step) { first = offset, gap = step; }
+};
+
+{% if program.folds %}
+// Gives each thread the fold of the values of those in its team and its warp.
+template <class T, T fold(T, T)>
+INLINE void fold_warp(T (&x)[R]) {
+    UNROLL for (int r = 0; r < R; r++)
+        UNROLL for (int gap = APART; gap < min(APART * TEAM, 32); gap *= 2)
+            x[r] = fold(x[r], __shfl_xor_sync(~0u, x[r], gap));
+}
+
+// And then of the whole team. The threads of it that share a warp share the reading too.
+template <class T, T fold(T, T)>
+INLINE void fold_warps(T (&x)[R], T start, u32 slot, u32 lane) {
+    constexpr int TOGETHER = APART < 32 ? 32 / APART : 1, WARPS = TEAM / TOGETHER;
+    if constexpr (WARPS > 1) {
+        extern __shared__ u64 shared[];
+        auto& board = *reinterpret_cast<T (*)[WARPS][R][SLOTS]>(shared);
+        __syncthreads();
+        if (lane % TOGETHER == 0) UNROLL for (int r = 0; r < R; r++) board[lane / TOGETHER][r][slot] = x[r];
+        __syncthreads();
+        UNROLL for (int r = 0; r < R; r++) {
+            x[r] = start;
+            UNROLL for (int first = 0; first < WARPS; first += TOGETHER) {
+                const int warp = first + lane % TOGETHER;
+                if (warp < WARPS) x[r] = fold(x[r], board[warp][r][slot]);
+            }
+        }
+        fold_warp<T, fold>(x);
+    }
+}
 {% endif %}
-    return x;
-}
 
-{% macro compute(x) %}
-const {{ "bool" if x.is_condition else "double" }} {{ names[x] }} =
-{%- if x.op == "constant" %} __longlong_as_double(0x{{ x.bits }}ull);  // {{ x.detail }}
-{%- elif x.op == "scalar" %} p.arguments[{{ x.detail }}].scalar;
-{%- elif x.op == "first" %} row{{ x.detail }}[0];
-{%- elif x.op == "element" %} __ldg(row{{ x.detail }} + col);
-{%- else %} {{ x.op }}({% for y in x.operands %}{{ names[y] }}{{ "" if loop.last else ", " }}{% endfor %});
+{% macro name(x) %}
+{% if x.op == "constant" %}
+  {%- if "float" in x.type %}view<{{ x.type }}>({{ "0x%x" % x.detail }}{{ "u" if x.type == "float32" else "ull" }})
+  {%- else %}{{ x.type }}({{ "0x%x" % x.detail }}){% endif %}
+{%- else %}v{{ x.number }}{{ "" if x.varies else "[e % R]" }}{% endif %}
+{% endmacro %}
+{% macro expression(x) %}
+{% if x.op == "load" %}{{ x.type }}(x{{ x.detail }}{{ "[b]" if x.varies else "" }}[e])
+{%- elif x.op == "scalar" %}reinterpret_cast<const {{ x.type }}&>(p.given[{{ teams.words - program.scalars | length + x.detail }}])
+{%- else %}{{ "round_" ~ x.detail if x.op == "round" else x.op }}{{ "<%s>" % x.type if x.op in ("convert", "view") else "" }}(
+  {%- for y in x.operands %}{{ name(y) }}{{ "" if loop.last else ", " }}{% endfor %})
 {%- endif %}
 {% endmacro %}
-extern "C" __global__ void __launch_bounds__({{ block }}) rows(const Parameters p) {
-    const i64 item = i64(blockIdx.x) * {{ block // team }} + threadIdx.x / {{ team }};
-    if (item >= p.items) return;
-    const i64 row = item / p.pieces, outer = row / p.inner;
-    const i64 i = outer / p.middle, j = outer % p.middle, k = row % p.inner;
-    const i64 start = item % p.pieces * p.span;
-    const unsigned count = min(p.span, p.cols - start), lane = threadIdx.x % {{ team }};
-{% for kind in kinds %}
-{% if kind != "scalar" %}
-    const Argument& a{{ loop.index0 }} = p.arguments[{{ loop.index0 }}];
-    const float* row{{ loop.index0 }} = a{{ loop.index0 }}.data{{ " + start" if kind == "element" else "" }}
-        + i * a{{ loop.index0 }}.strides[0] + j * a{{ loop.index0 }}.strides[1] + k * a{{ loop.index0 }}.strides[2];
-{% endif %}
+{# The type of a place's vector, and the arguments that find it in memory. #}
+{% macro strip(at) %}
+{% set dtype = {"bool": "uint8", "uint16": "u16"}.get(places[at].dtype, places[at].dtype) %}
+Strip<{{ dtype }}, {{ "V" if places[at].varies else "R" }}, {{ teams.steps[at] }}>
+{%- endmacro %}
+{% macro found(at) %}
+{{ 0 if places[at].dtype == "position" else "p.given[%d]" % (places[:at] | rejectattr("dtype", "eq", "position") | list | length) }}, row{{ at }}
+{%- if places[at].varies %} + column[b].offset<{{ -1 if teams.across else teams.steps[at] }}>(p.inner, {{ at }}){% endif %}, p.{{ "outer" if teams.across else "inner" }}[0].strides[{{ at }}]
+{%- endmacro %}
+{# A thread past the end reads the last vector again, so that no load needs a branch. #}
+{% macro load_batch(wanted, backwards) %}
+Column column[BATCH];
+{% for at in wanted %}
+{{ strip(at) }} x{{ at }}[BATCH];
 {% endfor %}
-{% for pass in passes %}
-
-{% for x in pass.before %}
-    {{ compute(x) }}
+UNROLL for (int b = 0; b < BATCH; b++) {
+    column[b] = Column(p.inner, {{ "p.length - 1 - " if backwards else "" }}min(first + b * TEAM, p.length - 1));
+{% for at in wanted %}
+    x{{ at }}[b].load({{ found(at) }});
 {% endfor %}
+}
+{%- endmacro %}
+{% macro use_batch(pass) %}
+{% set results = [] %}
+{% for place in places if place.stored and place.varies and not pass.folds %}{% do results.append(places.index(place)) %}{% endfor %}
+UNROLL for (int b = 0; b < BATCH; b++) {
 {% for x in pass.folds %}
-    double {{ names[x] }} = {{ "0" if x.op == "fold_add" else "__longlong_as_double(0xfffull << 52)" }};
+    {{ x.operands[0].type }} part{{ x.number }}[R];
 {% endfor %}
-{% if pass.folds or result.varies %}
-#pragma unroll 4
-    for (unsigned col = lane; col < count; col += {{ team }}) {
+{% for at in results %}
+    {{ places[at].stored.type }} y{{ at }}[V];
+{% endfor %}
+    UNROLL for (int e = 0; e < V; e++) {
 {% for x in pass.body %}
-        {{ compute(x) }}
+        const {{ x.type }} {{ name(x) }} = {{ expression(x) }};
 {% endfor %}
 {% for x in pass.folds %}
-        {{ names[x] }} = {{ x.op }}({{ names[x] }}, {{ names[x.operands[0]] }});
-{% else %}
-        p.out[row * p.cols + start + col] = settle({{ names[result] }});
+        part{{ x.number }}[e % R] = e < R ? {{ name(x.operands[0]) }} : {{ x.detail }}(part{{ x.number }}[e % R], {{ name(x.operands[0]) }});
+{% endfor %}
+{% for at in results %}
+        y{{ at }}[e] = {{ name(places[at].stored) }};
 {% endfor %}
     }
-{% else %}
-    if (lane == 0) p.out[row] = settle({{ names[result] }});
-{% endif %}
+    const bool counts = first + b * TEAM < p.length;
 {% for x in pass.folds %}
-    {{ names[x] }} = across_team<{{ x.op }}>({{ names[x] }});
+    UNROLL for (int e = 0; e < R; e++)
+        {{ name(x) }} = {{ x.detail }}({{ name(x) }}, counts ? {{ x.type }}(part{{ x.number }}[e]) : {{ name(x.operands[1]) }});
 {% endfor %}
+{% for at in results %}
+    if (counts && is_row) {{ strip(at) }}().store({{ found(at) }}, y{{ at }});
+{% endfor %}
+}
+{%- endmacro %}
+{# Passes go to and fro, so that each starts with what the cache still has. #}
+{% macro sweep(pass, backwards) %}
+{% if teams.held %}
+{{ use_batch(pass) }}
+{% else %}
+#pragma unroll 1
+for (Index first = start; first < p.length; first += p.parts * (BATCH * TEAM)) {
+    {{ load_batch(pass.body | selectattr("op", "eq", "load") | map(attribute="detail") | list, backwards) | indent }}
+    {{ use_batch(pass) | indent }}
+}
+{% endif %}
+{% endmacro %}
+{% macro partial(x, part) %}
+reinterpret_cast<{{ x.type }}&>(p.partials[((u64({{ folds.index(x) }}) * p.rows + number) * R + e) * p.parts + {{ part }}])
+{%- endmacro %}
+{% set folds = program.passes | sum(attribute="folds", start=[]) %}
+extern "C" __global__ void __launch_bounds__(SLOTS * TEAM) rows(const Parameters p) {
+    const u32 slot = ACROSS ? threadIdx.x % SLOTS : SLOTS == 1 ? 0 : threadIdx.x / TEAM;
+    const u32 lane = ACROSS ? threadIdx.x / SLOTS : SLOTS == 1 ? threadIdx.x : threadIdx.x % TEAM;
+{% if program.folds %}
+    const Index part = {{ "blockIdx.y" if teams.split else 0 }}, number = Index(blockIdx.x) * SLOTS + slot;
+    const bool is_row = number < p.rows;
+    const Row row(p.outer, min(number, p.rows - 1));
+{% else %}
+    const Index part = blockIdx.x;
+    const bool is_row = true;
+    const Row row(p.outer, 0);
+{% endif %}
+    const Index start = part * (BATCH * TEAM) + lane;
+{% for place in places %}
+    const Index row{{ loop.index0 }} = row.offset<{{ teams.steps[loop.index0] if teams.across else -1 }}>(p.outer, {{ loop.index0 }});
+{% endfor %}
+{% if capability >= 90 %}
+    // It may have been started while the kernel before it still runs, and so may the next.
+    asm volatile("griddepcontrol.launch_dependents; griddepcontrol.wait;" ::: "memory");
+{% endif %}
+{% set held = [] %}
+{% for place in places %}
+  {% if not place.stored and place.varies %}
+    {% do held.append(loop.index0) %}
+  {% elif not place.stored %}
+    {{ strip(loop.index0) }} x{{ loop.index0 }};
+    x{{ loop.index0 }}.load({{ found(loop.index0) }});
+  {% endif %}
+{% endfor %}
+{% if teams.held %}
+    const Index first = start;
+    {{ load_batch(held, false) | indent }}
+{% endif %}
+{% for pass in program.passes %}
+
+  {% for x in pass.before + pass.folds if x.op != "constant" %}
+    {{ x.type }} v{{ x.number }}[R];
+  {% endfor %}
+    UNROLL for (int e = 0; e < R; e++) {
+  {% for x in pass.before + pass.folds if x.op != "constant" %}
+        {{ name(x) }} = {{ name(x.operands[1]) if x.op == "fold" else expression(x) }};
+  {% endfor %}
+    }
+  {% if pass.folds and teams.split %}
+    if (p.stage == {{ loop.index0 }}) {
+        {{ sweep(pass, loop.index0 % 2) | indent(8) }}
+    } else if (is_row) {
+        for (Index other = lane; other < p.parts; other += TEAM) UNROLL for (int e = 0; e < R; e++) {
+    {% for x in pass.folds %}
+            {{ name(x) }} = {{ x.detail }}({{ name(x) }}, {{ partial(x, "other") }});
+    {% endfor %}
+        }
+    }
+  {% elif pass.folds or program.writes_elements %}
+    {{ sweep(pass, loop.index0 % 2) | indent }}
+  {% endif %}
+  {% for x in pass.folds %}
+    fold_warp<{{ x.type }}, {{ x.detail }}>(v{{ x.number }});
+  {% endfor %}
+  {% for x in pass.folds %}
+    fold_warps<{{ x.type }}, {{ x.detail }}>(v{{ x.number }}, {{ name(x.operands[1]) }}, slot, lane);
+  {% endfor %}
+  {% if pass.folds and teams.split %}
+    if (p.stage == {{ loop.index0 }}) {
+        if (is_row && lane == 0) UNROLL for (int e = 0; e < R; e++) {
+    {% for x in pass.folds %}
+            {{ partial(x, "part") }} = {{ name(x) }};
+    {% endfor %}
+        }
+        return;
+    }
+  {% endif %}
+{% endfor %}
+{% for place in places %}
+  {% if place.stored and not place.varies %}
+    if (is_row && start == 0) {
+        {{ place.stored.type }} y[R];
+        UNROLL for (int e = 0; e < R; e++) y[e] = {{ name(place.stored) }};
+        {{ strip(loop.index0) }}().store({{ found(loop.index0) }}, y);
+    }
+  {% endif %}
 {% endfor %}
 }

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ....core.problem import Problem
-from ....formulas.rows import Field
-from ..family import Config, Workgroup
+from ..family import Config, Field, Workgroup
 
 
 @dataclass(frozen=True)
