@@ -10,9 +10,10 @@ from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode, _push_mod
 
 from ..core.interrupts import shield
 from .autograd import recording
+from .stand_ins import standing_in
 from .threads import open_block, thread
 
-#: Guards the next two, which are the open blocks of all threads and what undoes `_uncompiled`.
+#: Guards the next two, which are the open blocks of all threads and what undoes their changes.
 _lock = threading.RLock()
 _open: set[Any] = set()
 _process = ExitStack()
@@ -45,6 +46,7 @@ def _begin(mode: Any) -> None:
         with _lock:
             if not _open:
                 _process.enter_context(_uncompiled())
+                _process.enter_context(standing_in())
             _open.add(mode)
         _apply(mode)
 
