@@ -143,13 +143,13 @@ class Backend(ABC):
     def pack(self, weight: Tensor, mode: str) -> Tensor:
         """A copy of a K x N weight, laid out for this device's fastest kernels."""
 
+    @abstractmethod
     def pack_blocks(self, blocks: np.ndarray, encoding: Encoding) -> Tensor:
         """The same for a quantised weight, from GGUF's uint8 [N, K / depth, bytes of a block]."""
-        raise NotImplementedError
 
+    @abstractmethod
     def blocks(self, weight: Tensor) -> np.ndarray:
         """The bytes that `pack_blocks` was given."""
-        raise NotImplementedError
 
     def unpack(self, weight: Tensor) -> np.ndarray:
         """A copy of the values that `pack` was given, in any mode but `fixed`."""

@@ -32,7 +32,7 @@ def _cut(x: Doubles, place: NDArray[np.int32]) -> Doubles:
     return cut
 
 
-def _step(t: Doubles, a: Doubles, b: Doubles, least: int) -> Doubles:
+def step(t: Doubles, a: Doubles, b: Doubles, least: int) -> Doubles:
     """t plus the products of a and b, which have the terms of a step on their last axis."""
     e = np.max(_exponent(a, least) + _exponent(b, least), axis=-1, initial=_LEAST_E)
     place = np.maximum(e, _exponent(t)) - _KEPT_BITS
@@ -50,5 +50,5 @@ def running_sums(a: NDArray[Any], b: NDArray[Any]) -> NDArray[np.float32]:
     for k in range(0, a.shape[-1], STEP):
         # A short last step needs no filling, because zeros change nothing.
         x, y = (line[..., k : k + STEP].astype(np.float64) for line in (rows, columns))
-        t = _step(t, x, y, least)
+        t = step(t, x, y, least)
     return t.astype(np.float32)

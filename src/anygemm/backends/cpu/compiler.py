@@ -16,9 +16,10 @@ from ...core import dtypes, interrupts, templates
 from ...core.errors import DeviceError
 from ...core.quantised import MAGNITUDES, Encoding
 from ...formulas.series import ERFC
+from ...spec import attention
 from ...spec.tensor import SEGMENT
 from . import blocking, fixed_blocking, tensor_blocking
-from .job import CODES, CURVES, DTYPES, INT24, Job
+from .job import CODES, CURVES, DTYPES, INT24, AttentionJob, Job
 from .targets import Target
 
 # (job, scratch, first block, last block, start of k, stop of k): see kernels/entry.ll.
@@ -35,12 +36,13 @@ _FUSED = re.compile(
     re.MULTILINE | re.VERBOSE,
 )
 
-#: The fields of the record that follows the Job in each mode.
-_LOOPS = {
-    "fast": blocking.Loops._fields,
-    "exact": blocking.Loops._fields,
-    "fixed": fixed_blocking.FixedLoops._fields,
-    "tensor": tensor_blocking.TensorLoops._fields,
+#: The fields of the record that each kernel is given.
+_FIELDS = {
+    "fast": Job._fields + blocking.Loops._fields,
+    "exact": Job._fields + blocking.Loops._fields,
+    "fixed": Job._fields + fixed_blocking.FixedLoops._fields,
+    "tensor": Job._fields + tensor_blocking.TensorLoops._fields,
+    "attention": AttentionJob._fields,
 }
 
 # Each kernel is kept with the engine that owns its memory.
@@ -126,10 +128,11 @@ def _environment(target: Target, mode: str) -> jinja2.Environment:
         dtypes=sizes,
         sources={**sizes, "int24": INT24.itemsize} if fixed else sizes,
         codes={dtype.name: CODES[dtype] for dtype in DTYPES} | {"int24": CODES[INT24]},
-        job_fields=Job._fields + _LOOPS[mode],
+        job_fields=_FIELDS[mode],
         methods={method.name: method.value for method in fixed_blocking.Method},
         stage=fixed_blocking.STAGE,
         segment=SEGMENT,
+        attention=attention,
         curves=CURVES,
         erfc=ERFC,
         float32=_spell,

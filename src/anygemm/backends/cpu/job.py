@@ -69,3 +69,54 @@ class Job(NamedTuple):
     def encode(self, layout: Sequence[int], batch: Sequence[int]) -> bytes:
         """The bytes that the kernel reads: this record, its mode's loops, and the batch axes."""
         return struct.pack(f"{len(self) + len(layout) + len(batch)}q", *self, *layout, *batch)
+
+
+class AttentionJob(NamedTuple):
+    """The record of attention.ll. Every field is an int64, and all but counts are in bytes."""
+
+    query_address: int
+    key_address: int
+    value_address: int
+    mask_address: int
+    out_address: int
+
+    query_batch: int
+    query_head: int
+    query_row: int
+    query_col: int
+    key_batch: int
+    key_head: int
+    key_row: int
+    key_col: int
+    value_batch: int
+    value_head: int
+    value_row: int
+    value_col: int
+    mask_batch: int
+    mask_head: int
+    mask_row: int
+    mask_col: int
+
+    dtype: int
+    mask_dtype: int  # -1 for bool
+    is_causal: int
+    rate_bits: int
+    unscale_bits: int
+
+    heads: int
+    group: int
+    queries: int
+    keys: int
+    depth: int
+    columns: int
+
+    tile_rows: int
+    scores_pitch: int
+    sums_pitch: int
+    unusual_offset: int
+    keys_offset: int
+    values_offset: int
+    queries_offset: int
+    scores_offset: int
+    biases_offset: int
+    sums_offset: int

@@ -4,9 +4,9 @@
    The first segment's running sums are kept in %sums, because adding them to +0 only flushes them,
    as whatever reads them next does too. Later segments run beside %sums and are then added to it.
 
-   In tensor/, panels.ll has the loops, and packs the operands with encode.ll. quick.ll takes packed
-   operands through one step of the contract, and row.ll does so for one row without packing b. Both
-   are made of step.ll, and may refuse a step. careful.ll takes any step. #}
+   In tensor/, panels.ll has the loops, and packs the operands with encode.ll for multiply.ll.
+   quick.ll takes packed operands through one step of the contract, and row.ll does so for one row
+   without packing b. Both are made of step.ll, and may refuse a step. careful.ll takes any step. #}
 {% from "syntax.ll" import address, each, piece, when %}
 {% from "entry.ll" import entry %}
 {% import "arithmetic.ll" as arithmetic %}
@@ -15,8 +15,7 @@
 {{ arithmetic.functions() }}
 {% include "load.ll" %}
 {% include "weights/fetch.ll" %}
-{% include "tensor/careful.ll" %}
-{% include "tensor/quick.ll" %}
+{% include "tensor/multiply.ll" %}
 {% include "tensor/row.ll" %}
 {% include "tensor/encode.ll" %}
 {% include "tensor/panels.ll" %}
