@@ -45,7 +45,7 @@ def compute(case, run):
     p = case.problem()
     memory = np.full(p.batch * p.queries * p.heads * p.width + 128, GUARD, np.uint16)
     run(p, *case[:4], memory[64:-64])
-    assert (memory[:64] == GUARD).all() and (memory[-64:] == GUARD).all()
+    assert (memory[np.r_[:64, -64:0]] == GUARD).all()
     out = memory[64:-64].view(case.query.dtype)
     return out.reshape(p.batch, p.queries, p.heads, p.width).swapaxes(1, 2)
 

@@ -11,7 +11,7 @@ from ..core.attention import Attention
 from ..core.layout import Layout
 from ..formulas import definitions
 from . import products, rows, sharing
-from .rules.table import running
+from .running import primitive, running
 
 #: Queries are taken a few at a time where there would be more scores than this.
 _MOST_SCORES = 1 << 25
@@ -74,6 +74,7 @@ def attend(
     return torch.cat([some(at, min(at + step, queries)) for at in range(0, queries, step)], -2)
 
 
+@primitive
 def fused(
     query: torch.Tensor,
     key: torch.Tensor,
