@@ -2,10 +2,12 @@
 
 import pytest
 
-from anygemm.torch import reproducible
+from anygemm.torch import autograd, dropped_attention, reproducible
+from anygemm.torch.derivatives import DERIVATIVES
 from tests.support.torch_helpers import digest, everywhere, seeded, torch
 
 F = torch.nn.functional
+attend = F.scaled_dot_product_attention
 
 #: A function, and the shapes of its arguments, which are all Parameters.
 CASES = {
@@ -23,7 +25,35 @@ CASES = {
     "matmul of two vectors": (torch.matmul, (7,), (7,)),
     "matmul of nothing": (torch.matmul, (2, 0, 7), (7, 3)),
     "einsum": (lambda a, b: torch.einsum("bik,bjk->bij", a, b), (2, 5, 7), (2, 3, 7)),
+    "activations": (lambda x: F.gelu(x * 4) + F.silu(x * 4) + x.tanh() + x.sigmoid().relu(), (99,)),
+    "gelu with tanh": (lambda x: F.gelu(x * 4, approximate="tanh"), (99,)),
+    "softmax": (lambda x: x.softmax(0) * x.log_softmax(-1), (9, 1100)),
+    "slices": (lambda x: x[1::2, 3], (5, 7)),
+    "loss": (lambda x: F.cross_entropy(x, classes(x, 5), ignore_index=2), (5, 7)),
+    "loss of one": (lambda x: F.cross_entropy(x, classes(x, 1)[0]), (7,)),
+    "weighted losses": (
+        lambda x: F.nll_loss(x, classes(x, 6).view(2, 3), x[0, :, 0].detach(), reduction="none"),
+        (2, 7, 3),
+    ),
+    "layer norm": (lambda x, *w: F.layer_norm(x, (3, 7), *w), (2, 5, 3, 7), (3, 7), (3, 7)),
+    "layer norm of one row": (lambda x, w: F.layer_norm(x, (9,), w), (9,), (9,)),
+    "bare layer norm": (lambda x: F.layer_norm(x.T, (9,)), (9, 4)),
+    "native norm": (lambda x, *w: torch.native_layer_norm(x, [7], *w, 0.1)[0], (5, 7), (7,), (7,)),
+    "rms norm": (lambda x, w: F.rms_norm(x, (7,), w, 0.01), (2, 5, 7), (7,)),
+    "attention": (attend, (2, 3, 5, 8), (2, 3, 6, 8), (2, 3, 6, 4)),
+    "causal attention": (lambda *x: attend(*x, is_causal=True, scale=2), *[(2, 3, 9, 8)] * 3),
+    "biased attention": (attend, (2, 3, 5, 8), (1, 3, 6, 8), (2, 1, 6, 8), (3, 1, 6)),
+    "masked attention": (lambda *x: attend(*x, classes(x[0], 5) > 1), *[(2, 5, 8)] * 3),
+    "grouped attention": (
+        lambda *x: attend(*x, enable_gqa=True),
+        (2, 6, 5, 8),
+        *[(2, 2, 5, 8)] * 2,
+    ),
 }
+
+
+def classes(like, count):
+    return torch.arange(count, device=like.device)
 
 
 def arguments(shapes, place="cpu", dtype=torch.float32):
@@ -97,3 +127,40 @@ def test_blocks_with_and_without_gradients_nest():
     assert "Addmm" in F.linear(x, w, w[:, 0]).grad_fn.name()
     with torch.no_grad(), reproducible(grad=True):
         assert not F.linear(x, w).requires_grad
+
+
+@everywhere
+@pytest.mark.parametrize("seed", [1, [1, 2]], ids=str)
+def test_attention_with_dropout_has_the_gradients_of_its_parts(seed, place, monkeypatch):
+    def parts(q, k, v, mask):
+        return F.dropout((q @ k.mT / 2 + mask).softmax(-1), 0.3) @ v
+
+    def run(function):
+        with reproducible(seed=seed, grad=True):
+            return gradients(function, arguments([(2, 3, 6, 4)] * 3 + [(6, 6)], place))
+
+    whole = run(lambda *x: attend(*x, dropout_p=0.3))
+    for x, truth in zip(whole, run(parts), strict=True):
+        assert (x - truth).norm() < 1e-6 * truth.norm()
+    monkeypatch.setattr(dropped_attention, "_MOST_SCORES", 80)
+    in_pieces = run(lambda *x: attend(*x, dropout_p=0.3))
+    assert list(map(digest, in_pieces)) == list(map(digest, whole))
+
+
+@pytest.mark.parametrize("function", [lambda x: attend(x, x, x), lambda x: F.layer_norm(x, [4])])
+def test_a_second_derivative_that_is_not_defined_is_refused(function):
+    (x,) = arguments([(3, 4)])
+    with reproducible(grad=True), pytest.raises(NotImplementedError, match="second derivative"):
+        torch.autograd.grad(function(x).sum(), x, create_graph=True)
+
+
+def test_autograd_takes_apart_no_op_that_has_a_rule_of_its_own():
+    """Its forward pass could then have other bits with gradients than without."""
+    whole = {func for func, rules in autograd.composite_ops() if not all(x.inside for x in rules)}
+    # These only call another overload, or are never differentiated.
+    aliases = {"max", "min", "silu_backward"}
+    others = whole - DERIVATIVES.keys()
+    named = {
+        func for func in others if "Dimname" in str(func._schema) or "str" in str(func._schema)
+    }
+    assert {func.overloadpacket.__name__ for func in others - named} <= aliases

@@ -69,12 +69,15 @@ def _catch(func: Any, way: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
         if (block := open_block()) is None:
             raise RuntimeError("autograd must stay on the thread of its reproducible() block")
         if block.grad:
-            return way(*args, **kwargs)
+            result = way(*args, **kwargs)
+            if result is NotImplemented:
+                return func._op_dk(_COMPOSITE, *args, **kwargs)
+            return result
     return whole(func, *args, **kwargs)
 
 
 def _by_parts(func: Any, rules: list[Rule], /, *args: Any, **kwargs: Any) -> Any:
-    """Autograd follows the parts of a composed rule, or else those of PyTorch's own kernel."""
+    """Autograd follows the parts of a composed rule."""
     in_place = func.overloadpacket.__name__.endswith("_")
     for rule in rules:
         if rule.inside:
@@ -82,4 +85,4 @@ def _by_parts(func: Any, rules: list[Rule], /, *args: Any, **kwargs: Any) -> Any
             result = for_block(open_block(), rule.run, *given, **kwargs)
             if result is not NotImplemented:
                 return args[0].copy_(result) if in_place else result
-    return func._op_dk(_COMPOSITE, *args, **kwargs)
+    return NotImplemented

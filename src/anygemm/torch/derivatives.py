@@ -3,8 +3,9 @@
 Each forward pass hands the op to the block, and so has the bits that it has without gradients.
 """
 
+import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -12,7 +13,10 @@ from torch import Tensor
 from torch._C import DispatchKey, DispatchKeySet
 from torch.nn.functional import linear
 
-from .rules.table import running
+from ..formulas import gradients
+from . import dropped_attention, rows
+from .rules.backward import of_factors
+from .running import running
 from .threads import open_block
 
 aten = torch.ops.aten
@@ -39,7 +43,16 @@ def for_block(block: Any, run: Callable[..., Any], /, *args: Any, **kwargs: Any)
         running.block = before
 
 
-def _check_block(ctx: Any) -> None:
+def as_rule(run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Calls a function whose ops are PyTorch's own, and which answers for their bits."""
+    with torch._C._ExcludeDispatchKeyGuard(_ABOVE), torch._C._DisableTorchDispatch():
+        return run(*args, **kwargs)
+
+
+def _check_block(ctx: Any, once: str = "") -> None:
+    """`once` names an op whose gradient has no gradient."""
+    if once and torch.is_grad_enabled():
+        raise NotImplementedError(f"{once} has no second derivative in a reproducible() block")
     if (block := open_block()) is None or not block.grad:
         message = (
             "this graph was made in reproducible(grad=True), and its gradients are the same on "
@@ -104,10 +117,99 @@ class _Product(torch.autograd.Function):
         return None, None, of_a, of_b, of_c
 
 
-#: By op, what takes its arguments and gives its result with a record for autograd.
+class _Norm(torch.autograd.Function):
+    """A layer norm or an RMS norm. The backward pass finds each row's statistics again."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Any, bias: Any, *how: Any) -> Any:
+        ctx.strict, (ctx.centred, ctx.shape, ctx.eps) = open_block().strict, how
+        ctx.save_for_backward(x, weight)
+        if ctx.centred:
+            return whole(aten.layer_norm.default, x, ctx.shape, weight, bias, ctx.eps)
+        return whole(aten.rms_norm.default, x, ctx.shape, weight, ctx.eps)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        _check_block(ctx, once="a norm")
+        return *as_rule(_Norm.gradients, ctx, grad, *ctx.saved_tensors), None, None, None
+
+    @staticmethod
+    def gradients(ctx: Any, grad: Tensor, x: Tensor, weight: Tensor | None) -> list[Any]:
+        formula = gradients.of_layer_norm if ctx.centred else gradients.of_rms_norm
+        wide = torch.promote_types(x.dtype, torch.float32)
+        eps, rank = torch.finfo(wide).eps if ctx.eps is None else ctx.eps, len(ctx.shape)
+        given = grad, x, 1.0 if weight is None else weight, math.prod(ctx.shape), eps
+        dtypes = x.dtype, *[torch.float64] * (2 if ctx.centred else 1)
+        of_x, *statistics = rows.apply(formula, *given, dtype=dtypes, axes=tuple(range(-rank, 0)))
+        wanted = ctx.needs_input_grad[1:3]
+        sums = of_factors(grad, x, rank, wide, *statistics) if any(wanted) else [None, None]
+        return [of_x, *(z if wants else None for z, wants in zip(sums, wanted, strict=True))]
+
+
+def _layer_norm(
+    x: Tensor,
+    shape: Sequence[int],
+    weight: Any = None,
+    bias: Any = None,
+    eps: float = 1e-5,
+    cudnn_enable: bool = True,
+) -> Any:
+    return _Norm.apply(x, weight, bias, True, shape, eps)
+
+
+def _rms_norm(x: Tensor, shape: Sequence[int], weight: Any = None, eps: Any = None) -> Any:
+    return _Norm.apply(x, weight, None, False, shape, eps) if not x.is_complex() else NotImplemented
+
+
+class _Attention(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, options: dict[str, Any], p: float, is_causal: bool, *given: Any) -> Any:
+        ctx.strict, ctx.options, ctx.is_causal = open_block().strict, options, is_causal
+        if p:
+            call = as_rule(dropped_attention.prepare, *given, is_causal, **options)
+            ctx.dropout = as_rule(dropped_attention.draw, call, p)
+            out = as_rule(dropped_attention.attend, call, ctx.dropout)
+        else:
+            ctx.dropout = ()
+            out = whole(aten.scaled_dot_product_attention.default, *given, p, is_causal, **options)
+        ctx.save_for_backward(*given, out)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        _check_block(ctx, once="attention")
+        *given, out = ctx.saved_tensors
+        call = as_rule(dropped_attention.prepare, *given, ctx.is_causal, **ctx.options)
+        of_mask = ctx.needs_input_grad[-1]
+        found = as_rule(dropped_attention.differentiate, call, ctx.dropout, out, grad, of_mask)
+        for at in (1, 2) if ctx.options.get("enable_gqa") else ():
+            if (heads := given[at].shape[-3]) != found[at].shape[-3]:
+                found[at] = found[at].unflatten(-3, (heads, -1)).sum(-3)
+        return None, None, None, *found[:3], found[3] if of_mask else None
+
+
+def _attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Any = None,
+    p: float = 0,
+    causal: bool = False,
+    **options: Any,
+) -> Any:
+    if not dropped_attention.takes(q, k, v):
+        return NotImplemented
+    return _Attention.apply(options, p, causal, q, k, v, mask)
+
+
+#: By op, what takes its arguments and gives its result with a record for autograd, or
+#: NotImplemented.
 DERIVATIVES: dict[Any, Callable[..., Any]] = {
     aten.linear.default: lambda a, b, c=None: _Product.apply(aten.linear.default, {}, a, b, c),
     aten.matmul.default: lambda a, b: _Product.apply(aten.matmul.default, {}, a, b, None),
     aten.mm.default: lambda a, b: _Product.apply(aten.mm.default, {}, a, b, None),
     aten.addmm.default: lambda c, a, b, **by: _Product.apply(aten.addmm.default, by, a, b, c),
+    aten.layer_norm.default: _layer_norm,
+    aten.rms_norm.default: _rms_norm,
+    aten.scaled_dot_product_attention.default: _attention,
 }

@@ -10,6 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode, _push_mod
 
 from ..core.interrupts import shield
 from .autograd import recording
+from .seeds import Stream
 from .stand_ins import standing_in
 from .threads import open_block, thread
 
@@ -27,6 +28,7 @@ def current_mode() -> str | None:
 def scope(mode: Any) -> Iterator[None]:
     """Until it is resumed, this thread's ops go through a dispatch mode, without autocast or
     compiling, and without autograd unless the mode asks for it."""
+    mode.stream = None if mode.seed is None else Stream(mode.seed)
     # The block may begin or end in a compiled function, where no stance can be set.
     begin, end = torch.compiler.disable(_begin), torch.compiler.disable(_end)
     try:

@@ -10,11 +10,61 @@ from contextlib import contextmanager
 from functools import cache, wraps
 from typing import Any
 
+import torch
+from torch import Tensor
+
+from ..formulas import random
+from . import adam, seeds
+from .derivatives import as_rule
+from .rules.random import fill
 from .threads import open_block
 
+#: Optimizers that take one tensor at a time on the CPU, and lists, with other roundings, on CUDA.
+_OPTIMIZERS = "adadelta adagrad adamax asgd nadam radam rmsprop rprop sgd"
+
+
+def _one_at_a_time(usual: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+    usual(*args, **kwargs | {form: False for form in ("foreach", "fused") if form in kwargs})
+
+
+def _adam(usual: Callable[..., None], *lists: Any, **settings: Any) -> None:
+    if settings.get("differentiable") or settings.get("found_inf") is not None:
+        # Their ops follow the block's rules, or are refused.
+        usual(*lists, **settings | {"foreach": False})
+    else:
+        as_rule(adam.step, *lists, **settings)
+
+
+def _truncated_normal(usual: Any, x: Tensor, *numbers: float, generator: Any = None) -> Tensor:
+    mean, std, low, high = map(float, numbers)
+    if not (x.is_floating_point() and std > 0 and low <= high):
+        raise ValueError(
+            f"trunc_normal_ needs floats, std > 0 and a <= b, but got {x.dtype}, "
+            f"std={std}, a={low} and b={high}"
+        )
+    values = torch.empty_like(x)
+    as_rule(fill, random.truncated_normal, values, generator, mean, std, low, high)
+    with torch.no_grad():
+        return x.copy_(values)
+
+
+def _get_state(usual: Callable[[], Tensor]) -> Tensor:
+    return seeds.save(usual())
+
+
+def _set_state(usual: Callable[[Tensor], None], new_state: Tensor) -> None:
+    usual(new_state)
+    seeds.restore(new_state)
+
+
 _STAND_INS: dict[tuple[str, str], Callable[..., Any]] = {
+    **{(f"torch.optim.{name}", name): _one_at_a_time for name in _OPTIMIZERS.split()},
+    ("torch.optim.adam", "adam"): _adam,
     # The fused path is one op, which each device computes in its own way.
     ("torch.backends.mha", "get_fastpath_enabled"): lambda usual: False,
+    ("torch.nn.init", "_no_grad_trunc_normal_"): _truncated_normal,
+    **{(module, "get_rng_state"): _get_state for module in ("torch", "torch.random")},
+    **{(module, "set_rng_state"): _set_state for module in ("torch", "torch.random")},
 }
 
 

@@ -1,10 +1,13 @@
 """What a block does with each of PyTorch's ops. Importing a topic's file registers its rules."""
 
+from . import backward as backward
 from . import convolutions as convolutions
 from . import decompositions as decompositions
 from . import elementwise as elementwise
+from . import lists as lists
 from . import moves as moves
 from . import products as products
+from . import random as random
 from . import ranks as ranks
 from . import reductions as reductions
 from . import scatters as scatters
