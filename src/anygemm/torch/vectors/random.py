@@ -46,7 +46,7 @@ def _new(x: Inputs) -> Any:
 
 @vector("tensors of parameters", seed=2)
 def _parameters(x: Inputs) -> Any:
-    mean, std, out = x(5, 1), x(5, 7).abs(), x(0)
+    mean, std, out = x(5, 1), x(5, 7).abs(), _empty(x, 0)
     return (
         torch.normal(mean, std),
         torch.normal(mean, 2.0),
