@@ -39,6 +39,27 @@ class Axis(NamedTuple):
         return (self.windows - 1) * self.stride + (self.taps - 1) * self.dilation + 1
 
 
+class Phase(NamedTuple):
+    """Places of an input that lie a stride apart, and so are reached by the same taps."""
+
+    places: Cut
+    taps: Cut
+    #: Over an array with a value for each window: those windows that cover each of the places.
+    #: They meet it with the last of `taps` first.
+    axes: tuple[Axis, ...]
+
+
+@lru_cache(1024)
+def phases(axes: tuple[Axis, ...], sizes: Shape) -> tuple[list[Phase], bool]:
+    """The way back from windows to an input, and whether any of its places lie in no phase.
+
+    With these a transpose gathers as its op does, and wastes no term on the gaps between windows.
+    """
+    each = [list(_phases(axis, size)) for axis, size in zip(axes, sizes, strict=True)]
+    found = [Phase(*zip(*it, strict=True)) for it in product(*each)]
+    return found, len(found) < math.prod(map(min, (it.stride for it in axes), sizes))
+
+
 def windows_of(x: Tensor, axes: Sequence[Axis]) -> Tensor:
     """A view of (..., *taps, *windows), into x or into a copy that has its padding."""
     lead = x.ndim - len(axes)
@@ -111,40 +132,21 @@ def spread(
     """The transpose of `correlate`: x has a value for each window, and the result has `sizes`."""
     weight, shape = weight.transpose(1, 2), (*x.shape[:2], weight.shape[2], *sizes)
 
-    def run(windows: Sequence[Axis], taps: Cut) -> Tensor:
-        flipped = [3 + at for at, axis in enumerate(windows) if axis.taps > 1]
-        part = weight[..., *taps].flip(flipped) if flipped else weight[..., *taps]
-        return correlate(multiply, x, part, bias, windows, channels_last)
+    def run(phase: Phase) -> Tensor:
+        flipped = [3 + at for at, axis in enumerate(phase.axes) if axis.taps > 1]
+        taps = weight[..., *phase.taps]
+        taps = taps.flip(flipped) if flipped else taps
+        return correlate(multiply, x, taps, bias, phase.axes, channels_last)
 
-    def blank(has_gaps: bool) -> Tensor:
-        y = new_result(x, shape, channels_last)
-        if has_gaps:  # What no tap reaches is a sum of no terms.
-            nothing = multiply(weight.new_empty(*shape[1:3], 0), x.new_empty(0, 1), c=_column(bias))
-            y.copy_(nothing.view(*shape[1:3], *[1] * len(axes)))
-        return y
-
-    return by_phases(run, blank, axes, sizes)
-
-
-def by_phases(
-    run: Callable[[Sequence[Axis], Cut], Tensor],
-    blank: Callable[[bool], Tensor],
-    axes: Sequence[Axis],
-    sizes: Sequence[int],
-) -> Tensor:
-    """Sends a value for each window back to the places that the window covers.
-
-    Places that lie a stride apart are reached by the same taps, so each such phase is a sum over
-    windows of those values, and no term is wasted on the gaps between them. `run` gets those
-    windows, and the taps, which they meet last first. `blank` learns if any place is missed.
-    """
-    phases = [list(_phases(axis, size)) for axis, size in zip(axes, sizes, strict=True)]
-    if all(axis.stride == 1 for axis in axes):
-        return run([it.axis for (it,) in phases], (slice(None),) * len(axes))
-    y = blank(any(len(each) < axis.stride for each, axis in zip(phases, axes, strict=True)))
-    for phase in product(*phases):
-        places, taps, windows = zip(*phase, strict=True)
-        y[..., *places] = run(windows, taps)
+    found, has_gaps = phases(tuple(axes), tuple(sizes))
+    if len(found) == 1 and not has_gaps:
+        return run(found[0])
+    y = new_result(x, shape, channels_last)
+    if has_gaps:  # What no tap reaches is a sum of no terms.
+        nothing = multiply(weight.new_empty(*shape[1:3], 0), x.new_empty(0, 1), c=_column(bias))
+        y.copy_(nothing.view(*shape[1:3], *[1] * len(axes)))
+    for phase in found:
+        y[..., *phase.places] = run(phase)
     return y
 
 
@@ -193,20 +195,14 @@ def _column(bias: Tensor | None) -> Tensor | None:
     return None if bias is None else bias[:, :, None]
 
 
-class _Phase(NamedTuple):
-    places: slice
-    taps: slice
-    axis: Axis
-
-
-def _phases(axis: Axis, size: int) -> Iterator[_Phase]:
+def _phases(axis: Axis, size: int) -> Iterator[tuple[slice, slice, Axis]]:
     """Those along one axis that any tap reaches."""
     common = math.gcd(axis.stride, axis.dilation)
     period = axis.stride // common
     for first in range(min(period, axis.taps)):
         taps = range(first, axis.taps, period)
-        ahead, output = divmod(axis.start + taps[-1] * axis.dilation, axis.stride)
-        if output < size:
-            count = ceil_div(size - output, axis.stride)
+        ahead, place = divmod(axis.start + taps[-1] * axis.dilation, axis.stride)
+        if place < size:
+            count = ceil_div(size - place, axis.stride)
             windows = Axis(count, len(taps), -ahead, 1, axis.dilation // common)
-            yield _Phase(slice(output, None, axis.stride), slice(first, None, period), windows)
+            yield slice(place, None, axis.stride), slice(first, None, period), windows

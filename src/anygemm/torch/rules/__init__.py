@@ -1,13 +1,18 @@
 """What a block does with each of PyTorch's ops. Importing a topic's file registers its rules."""
 
 from . import backward as backward
+from . import channel_norms as channel_norms
 from . import convolutions as convolutions
 from . import decompositions as decompositions
 from . import elementwise as elementwise
+from . import grids as grids
 from . import lists as lists
 from . import moves as moves
+from . import pooling as pooling
 from . import products as products
 from . import random as random
 from . import ranks as ranks
 from . import reductions as reductions
+from . import resizing as resizing
 from . import scatters as scatters
+from . import unfolding as unfolding
