@@ -250,15 +250,11 @@ def test_integers_are_left_alone():
 @pytest.mark.parametrize(
     ("op", "name"),
     [
-        (lambda x: x.cumsum(0), "cumsum"),
-        (lambda x: x.addcmul(x, x), "addcmul"),
-        (lambda x: x.double().exp(), "exp.default on torch.float64"),
-        (lambda x: x.double() @ x.double(), "matmul"),
-        (lambda x: torch.rand(2), "rand"),
-        (lambda x: x.median(0), "median"),
-        (lambda x: x.index_put_((x.long(),), x[0], accumulate=True), "index_put_"),
+        (torch.linalg.svdvals, "svd"),
+        (lambda x: x.double().igamma(x), "igamma.default on torch.float32 and torch.float64"),
+        (lambda x: x.igamma_(x), "igamma_"),
+        (lambda x: x.cfloat() * x.cfloat(), "mul"),
         (lambda x: matmul(x, x), "anygemm.matmul"),
-        (lambda x: F.scaled_dot_product_attention(x, x, x, dropout_p=0.5), "attention"),
     ],
 )
 def test_strict_names_what_is_not_portable(op, name):
@@ -285,11 +281,10 @@ def test_without_strict_each_op_warns_once():
     with warnings.catch_warnings(record=True) as caught, reproducible(strict=False):
         warnings.simplefilter("always")
         for _ in range(2):
-            assert x.cumsum(0).tolist() == [1, 2, 3]
-            assert x.prod() == 1
+            assert (x.igamma(x) + x.igammac(x)).tolist() == pytest.approx([1, 1, 1])
     assert [str(w.message).split()[0] for w in caught] == [
-        "aten.cumsum.default",
-        "aten.prod.default",
+        "aten.igamma.default",
+        "aten.igammac.default",
     ]
 
 
@@ -301,21 +296,6 @@ def test_flushed_subnormals_are_refused():
             pass
     finally:
         torch.set_flush_denormal(False)
-
-
-@pytest.mark.parametrize(
-    "work",
-    [
-        lambda: torch.nn.BatchNorm1d(3).eval()(torch.ones(2, 3)),
-        lambda: F.interpolate(torch.ones(1, 1, 2, 2), scale_factor=2),
-        lambda: torch.randint(99, (2,)),
-        lambda: torch.randperm(4),
-    ],
-    ids=["batch norm", "interpolate", "randint", "randperm"],
-)
-def test_python_decompositions_and_random_integers_are_refused(work):
-    with reproducible(), pytest.raises(NotImplementedError, match="same bits on every device"):
-        work()
 
 
 @pytest.mark.parametrize(

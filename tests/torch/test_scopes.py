@@ -54,7 +54,7 @@ def test_leaving_restores_everything():
     def fail():
         with reproducible(), torch.inference_mode():
             assert (x @ x).dtype == torch.float32
-            x.cumsum(0)
+            x.igamma(x)
 
     with torch.autocast("cpu"):
         with pytest.raises(NotImplementedError):
@@ -145,10 +145,12 @@ def test_blocks_that_overlap_on_two_threads_leave_compiling_on():
         first, second = held(), other.submit(held).result()
         first.close()
         compiled(x)
+        other.submit(compiled, x).result()
+        assert len(runs) == 1
         other.submit(second.close).result()
     assert state() == before
     compiled(x)
-    assert len(runs) == 1
+    assert len(runs) == 2
 
 
 def test_a_block_that_ends_on_another_thread_says_so_and_leaves_that_thread_alone():

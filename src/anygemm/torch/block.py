@@ -1,86 +1,63 @@
 """`reproducible`: sends each op to its rule, lets it through, takes it apart or refuses it."""
 
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch import Tensor
+from torch.nn import Parameter
 
 from ..core.errors import DeviceError
 from .rules import casts
-from .rules.moves import INEXACT, PORTABLE
-from .rules.table import RULES, Rule, running
+from .rules.moves import INEXACT
+from .running import running
+from .schemas import COMPOSITE, OPS, Op, describe
 from .scopes import scope
+from .stance import Mode
 from .weights import Weights
 
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_TINY = sys.float_info.min
+_META = torch.device("meta")
+#: Ops whose `out` gives the type in which they compute.
+_TYPED_BY_OUT = ("sum", "mean", "linspace")
 
 
 @contextmanager
 def reproducible(
     mode: str = "exact", *, strict: bool = True, seed: Any = None, grad: bool = False
 ) -> Iterator[None]:
-    """Run inference with the same bits on the CPU and on CUDA, whatever the batch or the padding.
+    """Run a model with the same bits on the CPU and on CUDA, whatever the batch or the padding.
 
-    It applies to this thread, and turns gradients and autocast off. While it is open, functions
-    from `torch.compile` run uncompiled, on every thread.
+    It applies to this thread, where it turns autocast off, and where functions from
+    `torch.compile` run uncompiled.
 
     Args:
-        mode: "exact" or "fixed", for products with weights. Attention is always "exact".
+        mode: "tensor", "exact" or "fixed", for products with weights. "tensor" also has fused
+            attention and float32 formulas, and is the one for 16-bit models.
         strict: What to do about an op whose bits are not known to be portable:
             raise NotImplementedError, or if False, warn once and let PyTorch run it.
+        seed: An integer that starts the block's random numbers, or a list with one for each index
+            of axis 0. Without it, PyTorch's CPU generator gives one.
+        grad: Whether autograd stays on, with the backward pass under the same promise.
     """
     if mode not in ("exact", "fixed", "tensor"):
         raise ValueError(f"mode must be 'tensor', 'exact' or 'fixed', not {mode!r}")
-    if not torch.tensor(1e-30, dtype=torch.float32, device="cpu") * 1e-10:
+    check_thread()
+    yield from scope(Block(mode, strict, seed, grad))
+
+
+def check_thread() -> None:
+    if not _TINY * 0.5:
         raise DeviceError(
             "this thread flushes subnormals, which changes bits; "
             "call torch.set_flush_denormal(False)"
         )
-    yield from scope(Block(mode, strict, seed, grad))
 
 
-class _Op(NamedTuple):
-    name: str
-    portable: bool
-    #: Whether it writes to its first argument.
-    in_place: bool
-    composite: bool
-    #: The place and the name of each argument that it writes to, and the names of its outputs.
-    writes: tuple[tuple[int, str], ...]
-    outs: tuple[str, ...]
-    #: Each with whether its result must be copied into place.
-    rules: tuple[tuple[Rule, bool], ...]
-
-
-@cache
-def _describe(func: Any) -> _Op:
-    name = func.overloadpacket.__name__
-    in_place = name.endswith("_") and not name.endswith("__")
-    if func.namespace != "aten":
-        name = f"{func.namespace}::{name}"
-    own = [f"{name}.{func._overloadname}", name] if in_place else []
-    name = name.removesuffix("_") if in_place else name
-    views = func.is_view or torch.Tag.inplace_view in func.tags
-    portable = views or name in PORTABLE or func.namespace in ("prim", "profiler")
-    # The op's own answer counts decompositions that exist only in Python, and calling one crashes.
-    composite = func.has_kernel_for_dispatch_key(_COMPOSITE) and (
-        torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), _COMPOSITE)
-    )
-    arguments = func._schema.arguments
-    writes = [(at, x) for at, x in enumerate(arguments) if x.alias_info and x.alias_info.is_write]
-    outs = tuple(x.name for _, x in writes if x.is_out)
-    rules = [(rule, False) for key in own for rule in RULES.get(key, ())]
-    for key in f"{name}.{func._overloadname}", name:
-        rules += [(rule, in_place or bool(outs)) for rule in RULES.get(key, ())]
-    places = tuple((at, x.name) for at, x in writes)
-    return _Op(name, portable, in_place, composite, places, outs, tuple(rules))
-
-
-class Block(TorchDispatchMode):  # type: ignore[misc]
+class Block(Mode):
     def __init__(self, mode: str, strict: bool, seed: Any = None, grad: bool = False) -> None:
         super().__init__()
         self.mode, self.strict, self.seed, self.grad = mode, strict, seed, grad
@@ -90,24 +67,24 @@ class Block(TorchDispatchMode):  # type: ignore[misc]
     def __torch_dispatch__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        op, kwargs = _describe(func), kwargs or {}
-        for at, name in op.writes:
-            written = args[at] if at < len(args) else kwargs.get(name)
-            for x in written if isinstance(written, list | tuple) else [written]:
-                if isinstance(x, torch.Tensor):
-                    self.weights.forget(x)
-        if op.name in casts.CASTING:
+        op, kwargs = OPS.get(id(func)) or describe(func), kwargs or {}
+        if op.writes and self.weights.has_copies:
+            for x in op.targets(args, kwargs):
+                self.weights.forget(x)
+        if op.casting:
             args = casts.prepare(op.name, args, kwargs)
         if op.rules and (result := self._follow(op, args, kwargs)) is not NotImplemented:
             return result
         if op.portable:
             if op.name == "detach":
                 self.weights.lend(args[0])
-            if args and isinstance(args[0], torch.nn.Parameter):
+            if args and isinstance(args[0], Parameter):
                 self.weights.notice(args[0])
+            return op.run(*args, **kwargs)
+        if _is_not_ours(self, args, kwargs):
             return func(*args, **kwargs)
         if op.composite and not op.rules:
-            return self.inside(func._op_dk, _COMPOSITE, *args, **kwargs)
+            return self.inside(func._op_dk, COMPOSITE, *args, **kwargs)
         if op.name.startswith("anygemm::") and args[-2] != "fast":
             return func(*args, **kwargs)
 
@@ -132,13 +109,11 @@ class Block(TorchDispatchMode):  # type: ignore[misc]
         finally:
             torch._C._pop_torch_dispatch_stack(None)
 
-    def _follow(self, op: _Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _follow(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The result of the first rule that defines this case."""
-        keywords = kwargs
-        if op.outs:
-            keywords = {key: x for key, x in kwargs.items() if key not in op.outs}
-            if op.name in ("sum", "mean", "arange", "linspace"):
-                keywords["dtype"] = kwargs.get("dtype") or kwargs[op.outs[0]].dtype
+        if _is_not_ours(self, args, kwargs):
+            return NotImplemented
+        keywords = _without_outs(op, args, kwargs) if op.outs else kwargs
         before = running.block
         try:
             running.block = self
@@ -159,7 +134,7 @@ class Block(TorchDispatchMode):  # type: ignore[misc]
         return NotImplemented
 
     def _object(self, func: Any, args: tuple[Any, ...], refuse: bool) -> None:
-        types = sorted({str(x.dtype) for x in args if isinstance(x, torch.Tensor)})
+        types = sorted({str(x.dtype) for x in args if isinstance(x, Tensor)})
         what = f"{func}{' on ' if types else ''}{' and '.join(types)}"
         message = f"{what} is not known to give the same bits on every device"
         if refuse:
@@ -169,19 +144,38 @@ class Block(TorchDispatchMode):  # type: ignore[misc]
             warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
-def _deliver(result: torch.Tensor, target: torch.Tensor, in_place: bool = False) -> torch.Tensor:
+def _is_not_ours(block: Block, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """An op has no bits on the meta device, and the rule of an inner block answers for its own."""
+    if running.block is not None and running.block is not block:
+        return True
+    for x in args:
+        if isinstance(x, Tensor):
+            return bool(x.is_meta)
+    return bool(kwargs.get("device") == _META)
+
+
+def _without_outs(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    keywords, out = {key: x for key, x in kwargs.items() if key not in op.outs}, kwargs[op.outs[0]]
+    if not _holds(args, lambda _: True):  # It makes a tensor from numbers.
+        return keywords | {"dtype": out.dtype, "device": out.device}
+    if op.name in _TYPED_BY_OUT:
+        keywords["dtype"] = kwargs.get("dtype") or out.dtype
+    return keywords
+
+
+def _deliver(result: Tensor, target: Tensor, in_place: bool = False) -> Tensor:
     if not torch.can_cast(result.dtype, target.dtype):
         raise RuntimeError(f"a result of {result.dtype} cannot be written to {target.dtype}")
     result = casts.toward(target.dtype, result)
     return (target if in_place else target.resize_(result.shape)).copy_(result)
 
 
-def _is_float(x: torch.Tensor) -> bool:
+def _is_float(x: Tensor) -> bool:
     return bool(x.is_floating_point() or x.is_complex())
 
 
-def _holds(values: Iterable[Any], test: Callable[[torch.Tensor], bool]) -> bool:
+def _holds(values: Iterable[Any], test: Callable[[Tensor], bool]) -> bool:
     return any(
-        test(x) if isinstance(x, torch.Tensor) else isinstance(x, list | tuple) and _holds(x, test)
+        test(x) if isinstance(x, Tensor) else isinstance(x, list | tuple) and _holds(x, test)
         for x in values
     )

@@ -2,15 +2,15 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode, _push_mode
 
 from ..core.interrupts import shield
 from .autograd import recording
 from .seeds import Stream
+from .stance import uncompiled
 from .stand_ins import standing_in
 from .threads import open_block, thread
 
@@ -47,7 +47,7 @@ def _begin(mode: Any) -> None:
     with shield:
         with _lock:
             if not _open:
-                _process.enter_context(_uncompiled())
+                _process.enter_context(uncompiled())
                 _process.enter_context(standing_in())
             _open.add(mode)
         _apply(mode)
@@ -91,17 +91,3 @@ def _apply(mode: Any) -> None:
         # Autograd would take attention and the norms apart first, in another way on each device.
         stack.enter_context(torch._C._AutoDispatchBelowAutograd())
     stack.enter_context(mode)
-
-
-@contextmanager
-def _uncompiled() -> Iterator[None]:
-    """Dynamo gives up for good on a function that it meets under a mode, so it must meet none."""
-    # Every mode also saves and restores flags of the whole process, which Dynamo reads, and modes
-    # that overlap on two threads would leave them set. This one has the last word on them.
-    outermost = TorchDispatchMode()
-    with torch.compiler.set_stance("force_eager"), outermost:
-        _pop_mode()
-        try:
-            yield
-        finally:
-            _push_mode(outermost)

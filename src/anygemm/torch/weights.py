@@ -22,16 +22,19 @@ class Weights:
         self._packed: dict[int, dict[tuple[Any, ...], tuple[int, Packed, Any]]] = {}
         self._lent: WeakSet[Any] = WeakSet()
 
+    @property
+    def has_copies(self) -> bool:
+        return bool(self._packed)
+
     def notice(self, parameter: torch.Tensor) -> None:
         """Views that are made below autograd do not know their base, so it is noted here."""
         self._parameters[_memory(parameter)] = parameter
 
     def forget(self, written: torch.Tensor) -> None:
         """Nor do those views share their base's version."""
-        if self._packed:
-            # A sparse tensor, or one that wraps others, has no memory of its own.
-            with suppress(RuntimeError):
-                self._packed.pop(_memory(written), None)
+        # A sparse tensor, or one that wraps others, has no memory of its own.
+        with suppress(RuntimeError):
+            self._packed.pop(_memory(written), None)
 
     def lend(self, x: torch.Tensor) -> None:
         """Memory is detached on its way to NumPy or to `ag.matmul`, whose writes no mode sees."""
@@ -40,25 +43,43 @@ class Weights:
         self.forget(x)
 
     def multiply(
-        self, a: torch.Tensor, b: torch.Tensor, *, is_weight: bool = False, **epilogue: Any
+        self,
+        a: torch.Tensor,
+        b: torch.Tensor,
+        *,
+        is_weight: bool = False,
+        transposed: bool = False,
+        **epilogue: Any,
     ) -> torch.Tensor:
-        """Two activations multiply in `exact`, since `fixed` would let padding move a shift."""
-        owner = self._owner(b) if b.ndim == 2 else None
-        mode = self.mode if is_weight or owner is not None else "exact"
-        if mode == "tensor":
-            # Its kernels read a weight where it lies, and it takes only two of one 16-bit type.
-            narrow = a.dtype == b.dtype != torch.float32
-            return products.multiply(a, b, mode if narrow else "exact", **epilogue)
-        # A tensor that was made in inference mode has no version to watch.
-        packs = owner is not None and b.numel() and not owner.is_inference()
-        # A weight that is being trained changes at each step, and a graph outlives any snapshot.
-        lasts = packs and not (self._grad and owner.requires_grad) and running.recorder is None
-        if lasts and not self._is_on_loan(b, owner):
-            dtype = epilogue.pop("out_dtype", None) or products.result_dtype(a, b)
-            return products.multiply(a, self._pack(b, owner), mode, dtype, **epilogue)
-        return products.multiply(a, b, mode, **epilogue)
+        """Two activations multiply in `exact`, since padding would move the shifts of `fixed` and
+        the steps of `tensor`."""
+        if self.mode == "tensor":
+            # It takes only two of one 16-bit type, and reads a weight where it lies.
+            narrow = a.dtype is b.dtype is not torch.float32
+            mode = "tensor" if narrow and (is_weight or self._owner(b) is not None) else "exact"
+            return products.multiply(a, b, mode, transposed=transposed, **epilogue)
+        if transposed:
+            if isinstance(b, torch.nn.Parameter):
+                self.notice(b)
+            b = b.t()
+        owner = self._owner(b)
+        if owner is None or not self._may_pack(b, owner):
+            mode = self.mode if is_weight or owner is not None else "exact"
+            return products.multiply(a, b, mode, **epilogue)
+        dtype = epilogue.pop("out_dtype", None) or products.result_dtype(a, b)
+        return products.multiply(a, self._pack(b, owner), self.mode, dtype, **epilogue)
+
+    def _may_pack(self, b: torch.Tensor, owner: torch.Tensor) -> bool:
+        # A tensor that was made in inference mode has no version to watch. A weight that is being
+        # trained changes at each step, and a compiled graph would outlive its snapshot.
+        passing = (self._grad and owner.requires_grad) or running.recorder is not None
+        return bool(b.numel()) and not (
+            owner.is_inference() or passing or self._is_on_loan(b, owner)
+        )
 
     def _owner(self, b: torch.Tensor) -> torch.Tensor | None:
+        if b.ndim != 2:
+            return None
         for x in (b, b._base):
             if isinstance(x, torch.nn.Parameter):
                 return x

@@ -27,11 +27,10 @@ def _product(a: Tensor, b: Tensor, out_dtype: torch.dtype | None = None) -> Tens
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if not _are_floats(x, weight, bias):
         return NotImplemented
-    weights = running.block.weights
-    if isinstance(weight, torch.nn.Parameter):
-        weights.notice(weight)
     role = "bias" if bias is not None and weight.shape[:-1] == bias.shape != () else "c"
-    return weights.multiply(x, weight.t(), is_weight=True, **{role: bias})
+    return running.block.weights.multiply(
+        x, weight, is_weight=True, transposed=True, **{role: bias}
+    )
 
 
 @rule("addmm", "baddbmm", "addmv")
