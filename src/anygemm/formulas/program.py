@@ -82,6 +82,11 @@ class Traced(NamedTuple):
         return any(x.op == "fold" for x in self.values)
 
     @property
+    def counts(self) -> bool:
+        """Whether it uses an element's position."""
+        return any(x.op == "position" for x in self.values)
+
+    @property
     def is_tuple(self) -> bool:
         return type(self.results) is not Only
 

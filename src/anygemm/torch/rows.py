@@ -75,7 +75,7 @@ def apply(
         results = [make() for make in makers] if is_tuple else [makers[0]()]
     run(*values, *map(Tensor.data_ptr, results))
     if running.recorder is not None:
-        running.recorder(whole, arguments, tuple(results), axes)
+        running.recorder.formula(whole, arguments, tuple(results), axes)
     return tuple(results) if is_tuple else results[0]
 
 
