@@ -54,6 +54,11 @@ ROWS = {
     "layer_norm": lambda x: F.layer_norm(x, x.shape[-1:], eps=1e-5),
     "rms_norm": lambda x: F.rms_norm(x, x.shape[-1:], eps=1e-6),
 }
+#: The errors of a tensor block that docs/formulas.md gives, in units in the last place.
+UNITS = {"exp": 1.1, "log": 1, "tanh": 2.6, "erf": 1.1, "sigmoid": 2.5, "silu": 3.5, "gelu": 7}
+UNITS |= {"gelu_tanh": 3.7, "sin": 1.6, "cos": 1.6, "rsqrt": 1.5, "cube": 1.3, "pow": 1.6}
+UNITS |= {"softmax": 3.5, "log_softmax": 2, "layer_norm": 4.5, "rms_norm": 4}
+both = pytest.mark.parametrize("mode", ["exact", "tensor"])
 
 
 def every_scale():
@@ -63,13 +68,13 @@ def every_scale():
     return torch.cat([torch.from_numpy(patterns), seeded((2**16,), 1) * 16, special])
 
 
-def assert_rounded(y, true, slack=0.0):
-    """Within 0.501 units in the last place, and the same where it is not finite."""
+def assert_rounded(y, true, slack=0.0, units=0.501):
+    """Within so many units in the last place, and the same where it is not finite."""
     y, rounded = y.cpu(), true.float()
     finite = rounded.isfinite()
     torch.testing.assert_close(y[~finite], rounded[~finite], rtol=0, atol=0, equal_nan=True)
     unit = torch.exp2((true.abs().log2().floor() - 23).clamp(min=-149))
-    assert (((y - true).abs() - slack) / unit)[finite].max() <= 0.501
+    assert (((y - true).abs() - slack) / unit)[finite].max() <= units
 
 
 @everywhere
@@ -96,20 +101,56 @@ def test_a_row_op_is_accurate_and_has_its_recorded_bits(name, place):
 
 
 @everywhere
+@pytest.mark.parametrize("name", [name for name in UNARY if name not in ("pow_1.7", "div_7")])
+def test_a_function_in_float32_is_accurate(name, place):
+    x = every_scale()
+    with reproducible("tensor"):
+        y = UNARY[name](x.to(place))
+    true = TRUE.get(name, UNARY[name])(x.double())
+    assert_rounded(y, true, units=UNITS.get(name, 0.501))
+    assert torch.equal(y.cpu().signbit() & ~true.isnan(), true.signbit() & ~true.isnan())
+
+
+@everywhere
+def test_a_power_in_float32_is_accurate_over_its_whole_range(place):
+    x = torch.cat([every_scale().abs(), seeded((2**15,), 2) / 2 + 1])
+    y = seeded(x.shape, 3) * 105 / x.log()
+    with reproducible("tensor"):
+        z = x.to(place) ** y.to(place)
+    assert_rounded(z, x.double() ** y.double(), units=UNITS["pow"])
+
+
+@everywhere
+@pytest.mark.parametrize("name", ROWS)
+def test_a_row_op_in_float32_is_accurate_at_any_scale(name, place):
+    sizes = torch.tensor([[1], [16], [1e30], [1e-30], [1e-41], [3e38], [1]])
+    for length in (3, 33, 768, 5000):
+        x = seeded((7, length), length) * sizes
+        x[-1] += 1000
+        with reproducible("tensor"):
+            y = ROWS[name](x.to(place))
+        grid = x.abs().amax(-1).double() * 2**-44
+        slack = {"sum": length * grid, "mean": grid, "log_softmax": length * 2**-44}
+        assert_rounded(y, ROWS[name](x.double()), slack.get(name, 0), UNITS.get(name, 0.501))
+
+
+@everywhere
+@both
 @pytest.mark.parametrize("op", [torch.pow, torch.div])
-def test_special_pairs_follow_c(op, place):
+def test_special_pairs_follow_c(op, mode, place):
     x = torch.tensor(SPECIAL)
-    with reproducible():
+    with reproducible(mode):
         y = op(x.to(place)[:, None], x.to(place)).cpu()
     true = op(x.double()[:, None], x.double())
-    assert_rounded(y, true)
+    assert_rounded(y, true, units=UNITS.get(op.__name__, 0.501) if mode == "tensor" else 0.501)
     assert torch.equal(y.signbit() & ~y.isnan(), true.signbit() & ~true.isnan())
 
 
 @everywhere
-def test_sums_ignore_order_and_padding(place):
+@both
+def test_sums_ignore_order_and_padding(mode, place):
     x = seeded((4, 301), 1, place) * seeded((4, 301), 2, place) * 40
-    with reproducible():
+    with reproducible(mode):
         for before, after in [(1, 0), (7, 30), (0, 5000)]:
             assert torch.equal(F.pad(x.flip(-1), (before, after)).sum(-1), x.sum(-1))
             for mask in (-math.inf, torch.finfo(x.dtype).min):
@@ -119,13 +160,48 @@ def test_sums_ignore_order_and_padding(place):
 
 
 @everywhere
-@pytest.mark.parametrize("name", ["sum", "softmax", "log_softmax"])
-def test_rows_that_are_not_finite(name, place):
+@both
+@pytest.mark.parametrize("name", ["sum", "mean", "softmax", "log_softmax"])
+def test_rows_that_are_not_finite(name, mode, place):
     inf = math.inf
     x = torch.tensor([[1, inf], [-inf, 2], [inf, -inf], [math.nan, 1], [-inf, -inf], [0, 0]])
-    with reproducible():
+    with reproducible(mode):
         y = ROWS[name](x.to(place))
     assert_rounded(y, ROWS[name](x.double()))
+
+
+@everywhere
+def test_norms_in_float32_of_rows_that_are_constant_or_not_finite(place):
+    x = torch.tensor([[1, math.inf], [-math.inf, 2], [math.nan, 1], [0, 0], [3e38, 3e38]])
+    for name in "rms_norm", "layer_norm":
+        with reproducible("tensor"):
+            y = ROWS[name](x.to(place))
+        wide, eps = x.double(), 1e-6 if name == "rms_norm" else 1e-5
+        wide = wide if name == "rms_norm" else wide - wide.mean(-1, keepdim=True)
+        true = wide * (wide.square().mean(-1, keepdim=True) + eps).rsqrt()
+        assert_rounded(y, true, units=UNITS[name])
+
+
+@everywhere
+def test_in_place_forms_give_the_same_bits_even_where_operands_overlap(place):
+    x = seeded((6, 40), 1, place).bfloat16()
+    for name in "add", "mul", "div", "pow":
+        for other in lambda y: 0.3, lambda y: x[0], lambda y: y[0], lambda y: y.flip(0).float():
+            y = x.clone()
+            with reproducible():
+                expected = getattr(y, name)(other(y)).to(y.dtype)
+                assert getattr(y, f"{name}_")(other(y)) is y
+            torch.testing.assert_close(y, expected, rtol=0, atol=0, equal_nan=True)
+    with pytest.raises(RuntimeError), reproducible():
+        x[0].div_(x)
+
+
+def test_a_result_lies_as_pytorchs_does():
+    x = seeded((2, 3, 4, 5), 1).bfloat16().permute(0, 2, 3, 1)
+    for op in torch.exp, lambda x: x[:, :, ::2] * 0.1, lambda x: 2 / x, lambda x: x.softmax(1):
+        with reproducible():
+            y = op(x)
+        assert y.stride() == op(x).stride()
 
 
 @everywhere

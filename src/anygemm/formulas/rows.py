@@ -54,6 +54,15 @@ def row_major(shape: Sequence[int]) -> Shape:
     return tuple(math.prod(max(x, 1) for x in shape[axis + 1 :]) for axis in range(len(shape)))
 
 
+def dense_like(shape: Shape, strides: Shape) -> Shape:
+    """Strides that leave no gap, in the order of those. An axis that they do not order stays."""
+    moving = [axis for axis, stride in enumerate(strides) if stride and shape[axis] > 1]
+    places = dict(zip(moving, sorted(moving, key=lambda axis: -strides[axis]), strict=True))
+    order = [places.get(axis, axis) for axis in range(len(shape))]
+    dense = row_major([shape[axis] for axis in order])
+    return tuple(dense[order.index(axis)] for axis in range(len(shape)))
+
+
 def _folded(axes: Sequence[int], ndim: int) -> set[int]:
     if not all(-max(ndim, 1) <= axis < max(ndim, 1) for axis in axes):
         raise IndexError(f"the axes {tuple(axes)} are out of range for {ndim} dimensions")

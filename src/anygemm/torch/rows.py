@@ -40,16 +40,18 @@ def apply(
     dtype: Types = torch.float32,
     out: Out = None,
     axes: tuple[int, ...] = (-1,),
+    in_order: bool = False,
 ) -> Any:
     """A tensor for each of the formula's results. The arguments broadcast, and are not copied.
 
     A row lies along `axes`, and a result that has one value for a row has size 1 there. New results
-    are contiguous. `out` gives some or all of them their places and types: any view will do, also
-    an argument, but not one that overlaps an argument in part.
+    are contiguous, or `in_order` lie as the first argument of their shape does. `out` gives some or
+    all of them their places and types: any view will do, also an argument, but not one that
+    overlaps an argument in part.
     """
     block = running.block
     single = block is not None and block.mode == "tensor"
-    signs: list[Any] = [formula, dtype, axes, single, len(arguments)]
+    signs: list[Any] = [formula, dtype, axes, single, in_order, len(arguments)]
     values: list[Any] = []
     outs = () if out is None else out if isinstance(out, tuple) else (out,)
     for x in arguments + outs:
@@ -65,7 +67,7 @@ def apply(
     if known is None:
         if len(_known) >= _MOST_KNOWN:
             _known.clear()
-        known = _known[key] = _learn(formula, arguments, dtype, outs, axes, single)
+        known = _known[key] = _learn(formula, arguments, dtype, outs, axes, single, in_order)
 
     whole, run, makers, is_tuple = known
     if outs:
@@ -144,6 +146,7 @@ def _learn(
     outs: Sequence[Tensor | None],
     axes: tuple[int, ...],
     single: bool,
+    in_order: bool,
 ) -> _Known:
     devices = [x.device for x in (*arguments, *outs) if isinstance(x, Tensor)]
     if len(set(devices)) != 1:
@@ -169,7 +172,8 @@ def _learn(
     makers: list[Callable[[], Tensor]] = []
     results: list[Layout] = []
     for x, y, shape in zip(outs, types, shapes, strict=True):
-        strides = rows.row_major(shape)
+        alike = (z.strides for z in views if z.shape == shape and in_order)
+        strides = rows.dense_like(shape, next(alike, ()))
         makers.append(partial(torch.empty_strided, shape, strides, dtype=y, device=devices[0]))
         results.append((y, shape, strides) if x is None else _layout(x))
         if x is not None:

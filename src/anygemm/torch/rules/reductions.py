@@ -3,14 +3,16 @@
 import math
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ...formulas import definitions
 from ...formulas.trace import Formula
+from .. import rows
 from . import casts
-from .elementwise import Operand, run
+from .elementwise import DEFINED, Operand
 from .table import rule
 
 
@@ -21,38 +23,36 @@ def _reduce(
     keepdim: bool = False,
     *,
     dtype: torch.dtype | None = None,
-) -> Tensor:
-    x = casts.toward(dtype, x).to(dtype or x.dtype)
-    axes = sorted(range(x.ndim)[axis] for axis in dim or range(x.ndim)) if x.ndim else []
-    kept = [axis for axis in range(x.ndim) if axis not in axes]
-    sizes, count = [x.shape[axis] for axis in kept], math.prod(x.shape[axis] for axis in axes)
-    lines = x.permute([*kept, *axes]).reshape(*sizes, count)
+) -> Any:
+    if (dtype := dtype or x.dtype) not in DEFINED:
+        return NotImplemented
+    if dtype != x.dtype and (dtype != torch.float32 or x.dtype not in DEFINED):
+        x = casts.toward(dtype, x).to(dtype)
+    axes = tuple([range(x.ndim)[axis] for axis in dim or range(x.ndim)]) if x.ndim else ()
+    if len(set(axes)) < len(axes):
+        raise RuntimeError(f"an axis appears more than once in {tuple(dim or ())}")
     if is_mean:
-        y = run(definitions.mean, x.dtype, lines, count)
+        count = math.prod([x.shape[axis] for axis in axes])
+        y = rows.apply(definitions.mean, x, count, dtype=dtype, axes=axes)
     else:
-        y = run(definitions.total, x.dtype, lines)
-    if keepdim:
-        sizes = [size if axis in kept else 1 for axis, size in enumerate(x.shape)]
-    return y if y is NotImplemented else y.view(sizes)
+        y = rows.apply(definitions.total, x, dtype=dtype, axes=axes)
+    return y if keepdim else y.view([size for at, size in enumerate(x.shape) if at not in axes])
 
 
-def _along(formula: Formula, x: Tensor, dim: int, half_to_float: bool = False) -> Tensor:
-    y = run(formula, torch.float32 if half_to_float else x.dtype, x.transpose(dim, -1))
-    return y if y is NotImplemented else y.transpose(dim, -1).contiguous()
+def _along(formula: Formula, x: Tensor, dim: int, half_to_float: bool = False) -> Any:
+    dtype = torch.float32 if half_to_float else x.dtype
+    return rows.apply(formula, x, dtype=dtype, axes=(dim,)) if dtype in DEFINED else NotImplemented
 
 
-def _norm(
-    formula: Formula, x: Tensor, shape: Sequence[int], eps: float, *factors: Operand
-) -> Tensor:
+def _norm(formula: Formula, x: Tensor, shape: Sequence[int], eps: float, *factors: Operand) -> Any:
     if tuple(x.shape[-len(shape) :]) != tuple(shape):
         raise RuntimeError(f"cannot normalise {tuple(x.shape)} over a shape of {tuple(shape)}")
     if any(isinstance(z, Tensor) and tuple(z.shape) != tuple(shape) for z in factors):
         raise RuntimeError(f"a norm's weight and bias must have the shape {tuple(shape)}")
-    if len(shape) == 1:
-        return run(formula, x.dtype, x, shape[0], eps, *factors)
-    flat = (z.flatten() if isinstance(z, Tensor) else z for z in factors)
-    y = run(formula, x.dtype, x.flatten(-len(shape)), math.prod(shape), eps, *flat)
-    return y if y is NotImplemented else y.view(x.shape)
+    if x.dtype not in DEFINED:
+        return NotImplemented
+    axes = tuple(range(-len(shape), 0))
+    return rows.apply(formula, x, math.prod(shape), eps, *factors, dtype=x.dtype, axes=axes)
 
 
 @rule("layer_norm")
@@ -63,7 +63,7 @@ def _layer_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
     cudnn_enable: bool = True,
-) -> Tensor:
+) -> Any:
     factors = 1.0 if weight is None else weight, 0.0 if bias is None else bias
     return _norm(definitions.layer_norm, x, shape, eps, *factors)
 
@@ -71,7 +71,7 @@ def _layer_norm(
 @rule("rms_norm")
 def _rms_norm(
     x: Tensor, shape: Sequence[int], weight: Tensor | None = None, eps: float | None = None
-) -> Tensor:
+) -> Any:
     eps = torch.finfo(torch.float32).eps if eps is None else eps
     return _norm(definitions.rms_norm, x, shape, eps, 1.0 if weight is None else weight)
 
