@@ -55,6 +55,14 @@ def norm(op):
     return lambda x, *factors: op(x, x.shape[-1:], *factors)
 
 
+def norm_heads(x, weight):
+    return functional.rms_norm(heads(x), x.shape[-1:], weight)
+
+
+def plain_gate(x, up):
+    return functional.silu(x) * up
+
+
 SQUARE, WIDE, ROW, HEADS = (4096, 4096), (4096, 14336), (1, 4096), (4, 1024, 32, 128)
 #: A name, the block's mode, the inputs' shapes, PyTorch's op, and ours if it is another.
 CASES = [
@@ -69,9 +77,9 @@ CASES = [
     ("rms_norm", "tensor", [SQUARE, (4096,)], norm(functional.rms_norm)),
     ("rms_norm", "tensor", [WIDE, (14336,)], norm(functional.rms_norm)),
     ("layer_norm", "tensor", [SQUARE, (4096,), (4096,)], norm(functional.layer_norm)),
-    ("rms_norm of heads", "tensor", [HEADS, (128,)], lambda x, w: norm(functional.rms_norm)(heads(x), w)),
+    ("rms_norm of heads", "tensor", [HEADS, (128,)], norm_heads),
     ("add and norm", "tensor", [SQUARE, SQUARE, (4096,)], plain_norm, fused_norm),
-    ("silu * up", "tensor", [WIDE, WIDE], lambda x, y: functional.silu(x) * y, partial(rows.apply, gate, dtype=HALF)),
+    ("silu * up", "tensor", [WIDE, WIDE], plain_gate, partial(rows.apply, gate, dtype=HALF)),
     (
         "rotary, on heads", "tensor", [HEADS, HEADS, (1024, 128), (1024, 128)],
         lambda x, y, cos, sin: heads(x) * cos + heads(y) * sin,
