@@ -85,6 +85,7 @@ class Block(Mode):
             return func(*args, **kwargs)
         if op.composite and not op.rules:
             return self.inside(func._op_dk, COMPOSITE, *args, **kwargs)
+        # Our own ops have their mode as the last argument but one.
         if op.name.startswith("anygemm::") and args[-2] != "fast":
             return func(*args, **kwargs)
 

@@ -15,7 +15,7 @@ from .. import api
 from ..array import Packed
 from ..core.quantised import ENCODINGS
 from ..runtime.stored import is_stored, vector
-from . import products, scopes, sharing, stored
+from . import products, sharing, stored
 from .packed import linear, register
 
 #: The key of each format in a state_dict. The size of a block would not tell all of GGUF's apart.
@@ -49,13 +49,6 @@ class PackedLinear(torch.nn.Module):  # type: ignore[misc]
         return self._packed
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        # Nothing is compiled while a block is open.
-        block = None if torch.compiler.is_compiling() else scopes.current_mode()
-        if block not in (None, self._mode):
-            raise ValueError(
-                f"this layer's weight is packed for {self._mode} mode, but the block is "
-                f"reproducible({block!r}); give both the same mode"
-            )
         return linear(x, self.bias, self._number, self._mode)
 
     def extra_repr(self) -> str:

@@ -11,6 +11,8 @@ import torch
 
 from ..array import Packed
 from . import ops, products, repeats, stored
+from .rules.table import rule
+from .running import running
 
 _weights: WeakValueDictionary[int, Packed] = WeakValueDictionary()
 _numbers = itertools.count()
@@ -31,12 +33,21 @@ def linear(x: torch.Tensor, bias: torch.Tensor | None, number: int, mode: str) -
         out = repeats.past_the_op(x, _weights[number], mode, getattr(x, "dtype", None), bias)
         if out is not None:
             return out
-    # A `reproducible` block reads the mode of each of our ops from the last argument but one.
     return torch.ops.anygemm.packed_linear(x, bias, mode, number)
 
 
 def _linear(x: torch.Tensor, bias: torch.Tensor | None, mode: str, number: int) -> torch.Tensor:
     return products.multiply(x, _weights[number], mode, x.dtype, bias=bias)
+
+
+@rule("anygemm::packed_linear")
+def _in_block(x: torch.Tensor, bias: torch.Tensor | None, mode: str, number: int) -> torch.Tensor:
+    if mode != running.block.mode:
+        raise ValueError(
+            f"this layer's weight is packed for {mode} mode, but the block is "
+            f"reproducible({running.block.mode!r}); give both the same mode"
+        )
+    return _linear(x, bias, mode, number)
 
 
 def _gradient(grad: torch.Tensor, number: int) -> torch.Tensor:

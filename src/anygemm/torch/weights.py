@@ -72,10 +72,9 @@ class Weights:
     def _may_pack(self, b: torch.Tensor, owner: torch.Tensor) -> bool:
         # A tensor that was made in inference mode has no version to watch. A weight that is being
         # trained changes at each step, and a compiled graph would outlive its snapshot.
-        passing = (self._grad and owner.requires_grad) or running.recorder is not None
-        return bool(b.numel()) and not (
-            owner.is_inference() or passing or self._is_on_loan(b, owner)
-        )
+        if owner.is_inference() or (self._grad and owner.requires_grad) or running.recorder:
+            return False
+        return bool(b.numel()) and not self._is_on_loan(b, owner)
 
     def _owner(self, b: torch.Tensor) -> torch.Tensor | None:
         if b.ndim != 2:
