@@ -53,9 +53,9 @@ def _of_apply(step: Apply) -> Node | None:
         return None
     kinds = (name(x.dtype) if isinstance(x, View) else _kind(x) for x in step.arguments)
     traced = trace(step.formula, tuple(kinds))
-    folds, counts = traced.folds, any(x.op == "position" for x in traced.values)
+    folds = traced.folds
     shape = np.broadcast_shapes(*(x.shape for x in views((step.arguments, step.results))))
-    if counts or (folds and step.axes not in ((-1,), (len(shape) - 1,))):
+    if traced.counts or (folds and step.axes not in ((-1,), (len(shape) - 1,))):
         return None
     if any(x.shape not in (shape, (*shape[:-1], 1) if folds else shape) for x in step.results):
         return None

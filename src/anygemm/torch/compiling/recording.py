@@ -97,7 +97,7 @@ class Recorder(Mode):
             self._steps.append(Call(run, *given, made, [self._view(x).buffer for x in written]))
         return result
 
-    def __call__(
+    def formula(
         self, formula: Formula, arguments: Sequence[Any], results: Sequence[Tensor], axes: Any
     ) -> None:
         """Takes down a formula that has just run."""
