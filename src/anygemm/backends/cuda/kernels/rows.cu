@@ -51,7 +51,7 @@ struct Spot {
     // FIRST is the stride of the fastest axis, or -1 if only the host knows it.
     template <int FIRST>
     INLINE Index offset(const Axis (&axes)[N], int place) const {
-        Index sum = along[0] * (FIRST < 0 ? axes[0].strides[place] : FIRST);
+        Index sum = along[0] * (FIRST < 0 ? axes[0].strides[place] : Index(FIRST));
         UNROLL for (int at = 1; at < N; at++) sum += along[at] * axes[at].strides[place];
         return sum;
     }
@@ -84,7 +84,7 @@ struct position;
 template <int N, int STEP>
 struct Strip<position, N, STEP> {
     Index first, gap;
-    INLINE i64 operator[](int at) const { return first + at * (STEP < 0 ? gap : STEP); }
+    INLINE i64 operator[](int at) const { return first + at * (STEP < 0 ? gap : Index(STEP)); }
     INLINE void load(u64, Index offset, Index step) { first = offset, gap = step; }
 };
 
@@ -100,7 +100,7 @@ INLINE void fold_warp(T (&x)[R]) {
 // And then of the whole team. The threads of it that share a warp share the reading too.
 template <class T, T fold(T, T)>
 INLINE void fold_warps(T (&x)[R], T start, u32 slot, u32 lane) {
-    constexpr int TOGETHER = APART < 32 ? 32 / APART : 1, WARPS = TEAM / TOGETHER;
+    constexpr int TOGETHER = APART < 32 ? 32 / APART : 1, WARPS = (TEAM - 1) / TOGETHER + 1;
     if constexpr (WARPS > 1) {
         extern __shared__ u64 shared[];
         auto& board = *reinterpret_cast<T (*)[WARPS][R][SLOTS]>(shared);
