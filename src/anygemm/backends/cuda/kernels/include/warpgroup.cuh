@@ -27,8 +27,8 @@ template <int COUNT>
 INLINE void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" :: "n"(COUNT)); }
 
 {# Defines a function that starts one instruction on `count` sums a thread, all of which it names.
-   If a is `held` in registers, it always adds to them. #}
-{% macro instruction(name, shape_and_types, count, options="", type="float", held=False) %}
+   If a is `held` in registers, `adds` stands in for `keep`. #}
+{% macro instruction(name, shape_and_types, count, options="", type="float", held=False, adds=True) %}
 INLINE void {{ name }}({{ type }} (&sums)[{{ count }}], {{ "const u32 (&a)[4], u64 b" if held else "u64 a, u64 b, bool keep" }}) {
     asm volatile(
   {% if not held %}
@@ -39,7 +39,7 @@ INLINE void {{ name }}({{ type }} (&sums)[{{ count }}], {{ "const u32 (&a)[4], u
         "%{{ line | join(", %") }}{{ ", " if not loop.last }}"
   {% endfor %}
   {% if held %}
-        " }, { %{{ range(count, count + 4) | join(", %") }} }, %{{ count + 4 }}, 1{{ options }};"
+        " }, { %{{ range(count, count + 4) | join(", %") }} }, %{{ count + 4 }}, {{ adds | int }}{{ options }};"
   {% else %}
         " }, %{{ count }}, %{{ count + 1 }}, keep{{ options }}; }"
   {% endif %}
