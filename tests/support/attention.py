@@ -50,8 +50,8 @@ def compute(case, run):
     return out.reshape(p.batch, p.queries, p.heads, p.width).swapaxes(1, 2)
 
 
-def assert_same(got, wanted):
-    np.testing.assert_array_equal(got.view(np.uint16), wanted.view(np.uint16))
+def assert_same(got, wanted, message=""):
+    np.testing.assert_array_equal(got.view(np.uint16), wanted.view(np.uint16), message)
 
 
 def operand(rng, dtype, shape, spread=1.0):

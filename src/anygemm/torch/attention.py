@@ -151,12 +151,15 @@ def _prepare(*given: Any) -> Fused:
 
 
 def _kernels(p: Attention, device: torch.device) -> Callable[..., None]:
-    sharing.backend(device)
+    backend = sharing.backend(device)
     if device.type == "cpu":
         from ..backends.cpu import attention, targets, threads  # late, because they load LLVM
 
         return attention.prepare(p, targets.host(), threads.available())
-    raise NotImplementedError("fused attention has no CUDA kernel yet")
+    from ..backends.cuda.attention import prepare  # late, because it needs the extra
+
+    stream = partial(torch._C._cuda_getCurrentRawStream, device.index)
+    return prepare(backend, p, stream, partial(sharing.workspace, device))
 
 
 def _with_four_axes(is_causal: bool, scale: float, *operands: Any) -> torch.Tensor:
