@@ -1,4 +1,4 @@
-"""Each kernel of fused attention against the CPU's replay, which is tested against the reference."""
+"""Each kernel of fused attention against the CPU, which is tested against the reference."""
 
 import sys
 
