@@ -13,7 +13,7 @@ import re
 from pathlib import Path
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
 import anygemm as ag
 from anygemm.torch import reproducible
@@ -41,16 +41,21 @@ def encode(tokenizer, prompt, model):
 def generate(name, dtype, mode, device, prompt, count):
     """Takes the likeliest token each time, with a cache."""
     model, tokenizer, weights = load(name, dtype, mode, device)
-    ids, cache, logits, tokens = encode(tokenizer, prompt, model), None, [], []
+    ids, end = encode(tokenizer, prompt, model), model.generation_config.eos_token_id
+    # A model's own settings may sample, or put a penalty on repeats.
+    model.generation_config = GenerationConfig(eos_token_id=end, pad_token_id=0)
     with reproducible(mode):
-        while len(tokens) < count and tokens[-1:] != [tokenizer.eos_token_id]:
-            output = model(ids, past_key_values=cache, use_cache=True, logits_to_keep=1)
-            ids, cache = output.logits.argmax(-1), output.past_key_values
-            logits.append(output.logits[0].float().cpu())
-            tokens.append(ids.item())
+        output = model.generate(
+            ids,
+            attention_mask=torch.ones_like(ids),
+            max_new_tokens=count,
+            output_logits=True,
+            return_dict_in_generate=True,
+        )
+    tokens = output.sequences[0, ids.shape[1] :].tolist()
     print(prompt + tokenizer.decode(tokens))
     claim = {"model": name, "dtype": dtype, "weights": weights, "mode": mode, "prompt": prompt}
-    return claim | {"tokens": tokens, "logits": ag.digest(torch.cat(logits))}
+    return claim | {"tokens": tokens, "logits": ag.digest(torch.cat(output.logits).float().cpu())}
 
 
 def check(claim, name, device):
@@ -66,7 +71,9 @@ def check(claim, name, device):
         logits = model(ids, use_cache=False, logits_to_keep=len(tokens)).logits[0].float().cpu()
     for at, (claimed, found) in enumerate(zip(tokens, logits.argmax(-1).tolist(), strict=True)):
         if claimed != found:
-            raise SystemExit(f"Token {at} differs: the claim has {claimed}, the model gives {found}")
+            raise SystemExit(
+                f"Token {at} differs: the claim has {claimed}, the model gives {found}"
+            )
     if ag.digest(logits) != claim["logits"]:
         raise SystemExit("The tokens match, but the digest of their logits differs")
     print(claim["prompt"] + tokenizer.decode(tokens))

@@ -7,6 +7,7 @@ SMALL = {
     "gpt2": {"n_embd": 48, "n_layer": 2, "n_head": 4, "n_positions": 64},
     "llama": {"num_key_value_heads": 2},
     "qwen2": {"num_key_value_heads": 2},
+    "mistral": {"num_key_value_heads": 1, "sliding_window": 7},
     "gemma2": {"num_key_value_heads": 2, "head_dim": 16, "sliding_window": 7, "pad_token_id": 0},
     "bert": {"max_position_embeddings": 64},
 }
@@ -16,8 +17,8 @@ SIZES |= {"num_attention_heads": 4}
 
 def small(name, attention="sdpa"):
     sizes = SMALL[name] | ({} if name == "gpt2" else SIZES)
-    if name == "gemma2" and attention == "sdpa":  # Only attention that is written out caps scores.
-        sizes["attn_logit_softcapping"] = None
+    if name == "gemma2":  # It caps its scores, which only attention that is written out can do.
+        attention = "eager"
     return build(name, attention, vocab_size=101, bos_token_id=0, eos_token_id=0, **sizes)
 
 

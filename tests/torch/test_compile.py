@@ -13,15 +13,7 @@ from tests.support.torch_helpers import digest, everywhere, seeded, torch
 
 F = torch.nn.functional
 MODES = ["tensor", "exact", "fixed"]
-
-
-@pytest.fixture(autouse=True)
-def fresh_dynamo():
-    torch.compiler.reset()
-    config = torch._dynamo.config
-    names = "recompile_limit", "fail_on_recompile_limit_hit"
-    with config.patch({name: getattr(config, name) for name in names}):
-        yield
+pytestmark = pytest.mark.usefixtures("fresh_dynamo")
 
 
 def compiled(function, mode="tensor", **keywords):

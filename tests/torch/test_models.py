@@ -1,19 +1,16 @@
 """Whole transformers: one digest on every device, however a sequence is batched or decoded."""
 
 import json
-import runpy
-import sys
-from importlib.resources import files
 
 import pytest
 
-from anygemm.torch import reproducible
+from anygemm.torch import digests, products, reproducible
 from tests.support.paths import ROOT
-from tests.support.torch_helpers import everywhere, torch
-from tests.support.torch_models import small, tokens, ways
+from tests.support.torch_helpers import digest, everywhere, torch
+from tests.support.torch_models import in_chunks, padded, small, static_cache, tokens, ways
 
-DIGESTS = json.loads((files("anygemm") / "data" / "torch_vectors.json").read_text())["models"]
-EXAMPLE = ROOT / "examples" / "generate.py"
+DIGESTS = json.loads((ROOT / "tests" / "fixtures" / "transformers.json").read_text())
+TENSOR = [case for case in DIGESTS if case.endswith("tensor")]
 # Newer releases of transformers have another name for it, which older ones do not know.
 pytestmark = pytest.mark.filterwarnings("ignore:`past_key_values` is deprecated:FutureWarning")
 
@@ -48,21 +45,62 @@ def test_logits_are_close_to_float64(name, mode):
 
 
 @everywhere
-def test_the_example_checks_a_digest(place, tmp_path, monkeypatch, capsys):
-    import tokenizers
-    from transformers import PreTrainedTokenizerFast
+@pytest.mark.parametrize("case", TENSOR)
+def test_a_compiled_model_gives_the_recorded_digest(case, place, fresh_dynamo):
+    name, dtype, mode = case.split()
+    model, ids = small(name).to(place, getattr(torch, dtype)), tokens((1, 19), 1, place)
+    quick = torch.compile(model, backend="anygemm", options={"mode": mode})
+    # The first call of each kind is recorded, and those after it are replayed.
+    assert [digest(padded(quick, ids, 5, 14)) for _ in range(2)] == [DIGESTS[case]] * 2
+    if name != "bert" and dtype == "bfloat16":
+        cache = static_cache(model, 32)
+        with reproducible(mode):
+            prompt = in_chunks(model, ids[:, :15], [15], cache)
+        decoded = in_chunks(quick, ids[:, 15:], [1] * 4, cache)
+        assert digest(torch.cat([prompt, decoded])) == DIGESTS[case]
 
-    words = tokenizers.models.WordLevel({f"w{n}": n for n in range(101)}, unk_token="w1")
-    tokenizer = PreTrainedTokenizerFast(tokenizer_object=tokenizers.Tokenizer(words))
-    tokenizer.save_pretrained(tmp_path)
-    small("llama").save_pretrained(tmp_path)
 
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["", f"--model={tmp_path}", "--tokens=4", *arguments])
-        runpy.run_path(str(EXAMPLE), run_name="__main__")
-        return capsys.readouterr().out.split()
+@pytest.mark.parametrize("name", ["gpt2", "llama", "mistral"])
+def test_a_tensor_block_is_as_close_to_float64_as_pytorch_is(name):
+    model, ids = small(name).bfloat16(), tokens((4, 40), 1, "cpu")
+    with reproducible("tensor"):
+        ours = model(ids).logits
+    plain = model(ids).logits
+    truth = model.double()(ids).logits
+    assert (ours - truth).norm() < 1.2 * (plain - truth).norm()
 
-    digest = run("--device=cpu")[-1]
-    assert "matches" in run(f"--device={place}", f"--check={digest}")
-    with pytest.raises(SystemExit, match="differs"):
-        run(f"--device={place}", f"--check={digest}", "--mode=fixed")
+
+def test_a_tensor_block_keeps_no_copy_of_a_weight(monkeypatch):
+    monkeypatch.setattr(products, "pack", lambda *_: pytest.fail("a weight was packed"))
+    for dtype in torch.bfloat16, torch.float32:
+        model = small("gpt2").to(dtype=dtype)
+        with reproducible("tensor"):
+            assert model(tokens((1, 3), 1, "cpu")).logits.isfinite().all()
+
+
+@everywhere
+def test_digests_name_the_first_module_that_differs(place):
+    model, ids = small("llama").to(place), tokens((1, 5), 1, place)
+
+    def run():
+        with reproducible(), digests(model) as found:
+            logits = [model(x).logits for x in (ids, ids[:, :2])]
+        assert found["lm_head"] == [*map(digest, logits)]
+        return found
+
+    before = run()
+    model.model.layers[1].mlp.up_proj.weight.data[0, 0] += 1
+    after = run()
+    assert (next(iter(before)), list(before)[-1]) == ("model.embed_tokens", "")
+    assert next(x for x in before if before[x] != after[x]) == "model.layers.1.mlp.up_proj"
+    assert not any(module._forward_hooks for module in model.modules())
+
+
+def test_digests_count_every_nan_as_one():
+    nans = torch.tensor([0x7FC00000, 0x7FFFFFFF, -1], dtype=torch.int32).view(torch.float32)
+    with digests(model := torch.nn.Identity()) as found:
+        for x in [*nans, torch.tensor(0.0), (nans, 1), {"x": nans.flip(0)}, [nans, nans]]:
+            model(x)
+    assert [found[""].index(x) for x in found[""]] == [0, 0, 0, 3, 4, 4, 6]
+    with pytest.raises(TypeError, match="Module"), digests(print):
+        pass

@@ -70,6 +70,10 @@ class _Schedule:
                 self._done(other)
         self.steps.append(kernel.step())
 
+    def is_cheap(self, node: Node) -> bool:
+        """Whether to compute it again wherever it is broadcast, which saves a launch."""
+        return isinstance(node.step, Call) and len(self._readers[node.results[0].buffer]) == 1
+
     def _put_off(self, node: Node) -> None:
         self._ahead.remove(node.step)
         length = 1 + max((self._lengths.get(x, 0) for x in node.step.read), default=0)
@@ -209,7 +213,7 @@ class _Kernel:
         repeated = any(
             size > 1 and not step for size, step in zip(x.shape[:-1], x.strides[:-1], strict=True)
         )
-        if repeated and not node.is_cheap:
+        if repeated and not self._schedule.is_cheap(node):
             return None
         made, sources = node.results[which], [*views(node.arguments)]
         found = _rows(node, made, x, sources) if node.folds else follow(made, x, sources)

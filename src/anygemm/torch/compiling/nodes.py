@@ -37,11 +37,6 @@ class Node(NamedTuple):
     folds: bool = False
     axis: int = 0
 
-    @property
-    def is_cheap(self) -> bool:
-        """It may be computed again wherever its result is broadcast."""
-        return isinstance(self.step, Call)
-
 
 def node_of(step: Step) -> Node | None:
     node = _of_apply(step) if isinstance(step, Apply) else _of_call(step)
