@@ -1,5 +1,7 @@
 """Cases of fused attention in NumPy, and the way to put one to a back end's kernels."""
 
+import json
+from importlib import resources
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -8,6 +10,7 @@ import numpy as np
 from anygemm.core.attention import Attention
 from anygemm.core.layout import Layout
 from anygemm.spec import attention as spec
+from anygemm.spec import reference
 
 DTYPES = {"float16": np.float16, "bfloat16": ml_dtypes.bfloat16}
 GUARD = 0x1234
@@ -144,3 +147,29 @@ def case(kind, dtype, queries, keys, seed=0, **how):
         return KINDS[kind](
             np.random.default_rng([seed, queries, keys]), dtype, queries, keys, **how
         )
+
+
+def vectors():
+    file = resources.files("anygemm").joinpath("data", "attention_vectors.json")
+    return json.loads(file.read_bytes())["seeded"]
+
+
+def from_vector(v):
+    """As the file's "about" says."""
+    queries, keys, seed = v["queries"], v["keys"], v["seed"]
+    query = reference.random((1, v["heads"], queries, v["depth"]), seed) * v.get("gain", 1)
+    key = reference.random((1, v["shared"], keys, v["depth"]), seed + 1)
+    value = reference.random((1, v["shared"], keys, v["width"]), seed + 2)
+    mask = window(queries, keys, v["window"]) if "window" in v else None
+    if "bias" in v:
+        slope = v.get("slope", 0) * np.arange(keys, dtype=np.float32)
+        mask = v["bias"] * reference.random((queries, keys), seed + 3) + slope
+    operands = (x.astype(DTYPES[v["dtype"]]) for x in (query, key, value))
+    case = Case(*operands, mask, v.get("is_causal", False), v["scale"])
+    for name, index, number in v.get("edits", []):
+        getattr(case, name)[tuple(index)] = float(number)
+    return case
+
+
+def wrong_vectors(run):
+    return [v for v in vectors() if reference.digest(run(from_vector(v))) != v["digest"]]

@@ -47,3 +47,7 @@ def test_any_strides_will_do():
     case = cases.case("padded", "float16", 9, 40)
     turned = [np.asfortranarray(x) for x in case[:4]]
     assert_same(replay(cases.Case(*turned)), case.expected())
+
+
+def test_vectors():
+    assert not cases.wrong_vectors(replay)

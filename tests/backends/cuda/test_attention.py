@@ -66,10 +66,17 @@ def test_each_kernel_gives_the_cpus_bits(cuda, monkeypatch, setup, many):
             assert_same(on_card(gpu, case), replay(case), f"{kind}, {queries} x {keys}")
 
 
-@pytest.mark.parametrize("kind", ["causal", "padded", "sliding"])
-def test_a_long_prompt(cuda, kind):
-    case = cases.case(kind, "bfloat16", 1700, 1700, heads=(4, 1), sizes=(128, 128))
+@pytest.mark.parametrize(
+    ("kind", "queries", "keys"),
+    [("causal", 1700, 4100), ("plain", 200, 4100), ("padded", 1700, 1700), ("sliding", 1700, 1700)],
+)
+def test_a_long_prompt(cuda, kind, queries, keys):
+    case = cases.case(kind, "bfloat16", queries, keys, heads=(4, 1), sizes=(128, 128))
     assert_same(on_card(cuda._backend, case), replay(case, cores=4))
+
+
+def test_vectors(cuda):
+    assert not cases.wrong_vectors(lambda case: on_card(cuda._backend, case))
 
 
 def test_a_card_that_fails_the_probe_replays(cuda, monkeypatch):

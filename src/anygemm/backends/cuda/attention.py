@@ -75,16 +75,22 @@ def choose(p: Attention, card: Card) -> ByTiles | None:
     few = p.queries == 1 or (p.queries <= _FEW and lines < 32 * card.multiprocessors)
     wgmma = card.capability == 90 and depth <= 256
     config = ByTiles(p.dtype, p.mask_dtype, depth, width, 64, 2, few, wgmma)
+    # Where blocks share a multiprocessor, one's start and end hide behind another's work.
     if few:
-        options = [replace(config, stages=stages) for stages in (6, 4, 3, 2)]
-        # In a large grid, one block's start and end should hide behind another's work.
-        crowded = _stacks(p, config) * p.queries * ceil_div(p.keys, SEGMENT) > card.multiprocessors
-        options = [
-            it for it in options if it.shared_bytes < card.shared_bytes // 2
-        ] * crowded + options
+        tasks = _stacks(p, config) * p.queries * ceil_div(p.keys, SEGMENT)
+        wanted = [(64, 3, 2), (64, 2, 2)] * (tasks > card.multiprocessors) + [(64, 6, 1)]
     else:
-        options = [replace(config, rows=r, stages=s) for r in (128, 64) for s in (5, 4, 3, 2)]
-    return next((it for it in options if it.shared_bytes <= card.shared_bytes), None)
+        # Tall tiles read the keys less often, but a sliding window hides more of those.
+        long = p.keys >= 4096 and not p.mask_dtype
+        wanted = (
+            [(64, 3, 3)] * (depth <= 64) + [(64, 2, 2)] * (not long) + [(128, 4, 1), (128, 3, 1)]
+        )
+    for rows, stages, resident in [*wanted, (64, 4, 1), (64, 3, 1), (64, 2, 1)]:
+        config = replace(config, rows=rows, stages=stages, resident=resident)
+        # The driver keeps 1 KiB for each block.
+        if resident * (config.shared_bytes + 1024) <= card.shared_bytes + 1024:
+            return config
+    return None
 
 
 def plan(p: Attention, config: ByTiles | None) -> Plan:
