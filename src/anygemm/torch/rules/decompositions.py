@@ -26,7 +26,7 @@ def admit(*names: str) -> None:
         known = {_inputs(op): decomposition_table[op] for op in plain}
         for op in forms:
             if _inputs(op) in known and not _is_composite(op):
-                composed(f"{name}.{op._overloadname}")(partial(_decompose, known[_inputs(op)]))
+                composed(f"{name}.{op._overloadname}")(partial(decompose, known[_inputs(op)]))
 
 
 def _inputs(op: Any) -> tuple[str, ...]:
@@ -41,7 +41,7 @@ def _is_composite(op: Any) -> bool:
     )
 
 
-def _decompose(decomposition: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def decompose(decomposition: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """On integers alone PyTorch's kernels are exact, so they are left to run."""
     types = {x.dtype for x in args if isinstance(x, Tensor) and x.is_floating_point()}
     if not types:
@@ -66,8 +66,8 @@ _ACTIVATIONS = """
     softshrink threshold
 """
 _LOSSES = """
-    binary_cross_entropy binary_cross_entropy_backward binary_cross_entropy_with_logits huber_loss
-    huber_loss_backward mse_loss mse_loss_backward multi_margin_loss multilabel_margin_loss_forward
+    binary_cross_entropy_backward binary_cross_entropy_with_logits huber_loss
+    huber_loss_backward mse_loss mse_loss_backward multi_margin_loss
     nll_loss2d_forward nll_loss_forward smooth_l1_loss smooth_l1_loss_backward soft_margin_loss
     soft_margin_loss_backward
 """

@@ -1,6 +1,5 @@
 """Ops that PyTorch runs, as they are or with a little care."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -12,21 +11,26 @@ from torch import Tensor
 from ...core import interrupts
 from . import casts
 from .elementwise import Operand
-from .table import rule
+from .table import composed, rule
 
 aten = torch.ops.aten
 
 #: Besides views: ops that only move, compare or convert values, or whose result is exact.
 PORTABLE = frozenset(
     """
-    _assert_async _local_scalar_dense _to_copy _unsafe_view all any argmax argmin cat ceil clone
-    constant_pad_nd copy embedding empty empty_like empty_strided eq equal eye fill flip floor full
-    full_like gather ge gt index index_copy index_fill index_select is_nonzero is_pinned isfinite
-    isin isinf isnan isneginf isposinf item le lift_fresh lift_fresh_copy logical_and logical_not
-    logical_or lt masked_fill masked_select ne new_empty new_empty_strided new_full new_ones
-    new_zeros nonzero ones ones_like repeat repeat_interleave resize roll scalar_tensor
-    select_scatter set slice_scatter stack tril triu trunc type_as unsafe_split where zero zeros
-    zeros_like
+    _assert_async _chunk_cat _conj_physical _local_scalar_dense _to_copy _unsafe_index _unsafe_view
+    alias_copy all any argmax argmin as_strided_copy as_strided_scatter block_diag bucketize cat
+    ceil channel_shuffle clone complex constant_pad_nd copy copysign count_nonzero cummax cummin
+    diag_embed diagonal_copy diagonal_scatter embedding empty empty_like empty_permuted
+    empty_strided eq equal expand_copy eye fill flip floor full full_like gather ge gt heaviside
+    index index_copy index_fill index_select is_nonzero is_pinned isfinite isin isinf isnan isneginf
+    isposinf item le lift_fresh lift_fresh_copy logical_and logical_not logical_or logical_xor lt
+    masked_fill masked_scatter masked_select nan_to_num narrow_copy ne new_empty new_empty_strided
+    new_full new_ones new_zeros nextafter nonzero nonzero_static ones ones_like permute_copy
+    pixel_shuffle pixel_unshuffle repeat repeat_interleave resize roll rot90 scalar_tensor
+    searchsorted select_scatter set sign signbit slice_scatter split_with_sizes_copy squeeze_copy
+    stack t_copy take transpose_copy tril triu trunc type_as unbind_copy unfold_copy unsafe_split
+    unsafe_split_with_sizes unsqueeze_copy view_copy where zero zeros zeros_like
     """.split()  # noqa: SIM905
 )
 #: Ops that compute in floats, and differently on each device, even where all they see is integers.
@@ -40,35 +44,10 @@ INEXACT = frozenset(
 def _extreme(op: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Devices differ in which of 0 and -0 is the larger, so the result has only the first."""
     result = op(*args, **kwargs)
-    values = result[0] if isinstance(result, tuple) else result
-    if values.is_floating_point():
-        values.add_(0.0)
+    for values in result if isinstance(result, tuple) else [result]:
+        if values.is_floating_point():
+            values.add_(0.0)
     return result
-
-
-@rule("arange")
-def _arange(*bounds: float, dtype: torch.dtype | None = None, **options: Any) -> Tensor:
-    """start + i * step, with both operations in float64."""
-    start, stop, step = (0, bounds[0], 1) if len(bounds) == 1 else (*bounds, 1)[:3]
-    whole = all(isinstance(x, int) for x in bounds)
-    dtype = dtype or (torch.int64 if whole else torch.get_default_dtype())
-    if not dtype.is_floating_point:
-        return torch.arange(start, stop, step, dtype=dtype, **options)
-    steps = torch.arange(math.ceil((stop - start) / step), **options)
-    return casts.toward(dtype, steps.double() * step + start).to(dtype)
-
-
-@rule("linspace")
-def _linspace(
-    start: Operand, end: Operand, steps: int, *, dtype: torch.dtype | None = None, **options: Any
-) -> Tensor:
-    """Integers, from the nearer end in float64, as on the CPU. CUDA's step is a float32."""
-    if dtype is None or dtype.is_floating_point or dtype.is_complex or steps < 2:
-        return NotImplemented
-    first, last = int(start), int(end)
-    step = (float(last) - float(first)) / (steps - 1)
-    at = torch.arange(steps, dtype=torch.float64, **options)
-    return torch.where(at < steps // 2, first + at * step, last - (steps - 1 - at) * step).to(dtype)
 
 
 @rule("neg")
@@ -96,6 +75,28 @@ def _scatter(x: Tensor, dim: int, index: Tensor, source: Operand, **reduce: str)
     return NotImplemented if reduce else aten.scatter(x, dim, index, source)
 
 
-_EXTREMES = "amax amin clamp clamp_max clamp_min hardtanh max maximum min minimum relu"
+@rule("put")
+def _put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+    return NotImplemented if accumulate else x.put(index, source)
+
+
+@composed("allclose")
+def _all_close(x: Tensor, *args: Any) -> Any:
+    return bool(aten.isclose(x, *args).all()) if x.is_floating_point() else NotImplemented
+
+
+@rule("sgn")
+def _sign(x: Tensor) -> Tensor:
+    return NotImplemented if x.is_complex() else x.sgn()
+
+
+@rule("round.default", "round.out")
+def _round(x: Tensor) -> Tensor:
+    return x.round()
+
+
+_EXTREMES = """
+    amax amin aminmax clamp clamp_max clamp_min fmax fmin hardtanh max maximum min minimum relu
+"""
 for _name in _EXTREMES.split():
     rule(_name)(partial(_extreme, getattr(aten, _name)))
