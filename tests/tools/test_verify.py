@@ -16,6 +16,12 @@ from anygemm.tools import verification
 from anygemm.tools.cli import main
 
 
+@pytest.fixture(autouse=True)
+def without_pytorch(monkeypatch):
+    """tests/torch/test_vectors.py checks what the command does with it."""
+    monkeypatch.setattr(verification, "find_spec", lambda _: None)
+
+
 @pytest.fixture
 def fresh(monkeypatch):
     """The adapter with no compiled kernel, in the place of the one that other tests use."""

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from ..backends.gpu import tables
 from ..backends.gpu.device import Gpu
 from ..backends.gpu.family import Config
 from ..backends.gpu.mode import Choice
-from ..core import dtypes, host
+from ..core import dlpack, dtypes, host
 from ..core.backend import Backend, CannotTake
 from ..core.layout import Layout, round_up
 from ..core.modes import MODES
@@ -207,6 +208,39 @@ def run(backend: Backend, check: Check, outcome: Outcome) -> None:
     outcome.failures.append({"case": str(case), "config": config, **fault})
     if "error" not in fault:
         outcome.wrong.append(str(case))
+
+
+def torch_device(backend: Backend) -> str | None:
+    """PyTorch's name for the device, if a release that we support is installed and can use it."""
+    kind, index = backend.dlpack_device or (None, None)
+    if (isinstance(backend, Gpu) and kind != dlpack.CUDA) or not find_spec("torch"):
+        return None
+    import torch
+
+    if torch.__version__ < (2, 11):
+        return None
+    if not isinstance(backend, Gpu):
+        return "cpu"
+    return f"cuda:{index}" if torch.cuda.is_available() else None
+
+
+def run_blocks(device: str, mode: str, outcome: Outcome, show: Callable[[str], None]) -> None:
+    """Adds the verdicts on the vectors of `reproducible(mode)`, with the user's own PyTorch."""
+    from ..torch import vectors as blocks
+
+    for topic in blocks.topics():
+        show(topic)
+        for vector in (it for it in blocks.load(topic) if it.mode == mode):
+            fault: dict[str, Any] = {"case": f"{topic}: {vector}", "config": None}
+            try:
+                if vector.run(device) == blocks.recorded(topic)[str(vector)]:
+                    outcome.right += 1
+                    continue
+                outcome.wrong.append(fault["case"])
+            except Exception as error:  # A new release of PyTorch may fail in any way.
+                fault["error"] = f"{type(error).__name__}: {error}"
+                outcome.error = outcome.error or fault["error"]
+            outcome.failures.append(fault)
 
 
 def _was_replayed(backend: Backend, check: Check) -> bool:

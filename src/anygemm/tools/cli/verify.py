@@ -12,6 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from ...core.backend import Backend
+from ...core.modes import MODES
 from ...runtime import arguments, discovery
 from .. import report, verification
 from . import options, output
@@ -21,6 +22,11 @@ _Everything = Annotated[
     bool,
     typer.Option("--all", help="Every config with every type, layout and vector. It takes long."),
 ]
+_Torch = Annotated[
+    bool, typer.Option("--torch/--no-torch", help="Check reproducible() if PyTorch is installed.")
+]
+#: The name, among the families of kernels, of the vectors of a PyTorch block.
+_BLOCK = "torch"
 
 
 def verify(
@@ -28,12 +34,17 @@ def verify(
     mode: _Mode = None,
     everything: _Everything = False,
     as_json: options.Json = False,
+    with_torch: _Torch = True,
 ) -> None:
     """Check each device's kernels: `fast` against float64, and every bit of the other modes."""
     if mode is not None:
         arguments.check_mode(mode)
     backends = [discovery.named(device)] if device else _every_device()
     jobs = [(it, *family) for it in backends for family in verification.families(it)]
+    modes = [it for it in MODES if MODES[it].reproducible and mode in (None, it) and with_torch]
+    jobs += [
+        (it, each, _BLOCK) for it in backends for each in modes if verification.torch_device(it)
+    ]
     jobs = [job for job in jobs if mode in (None, job[1])]
     rows = []
     with output.progress() as show:
@@ -63,7 +74,10 @@ def _row(
     outcome = verification.Outcome()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        checks = verification.checks(backend, mode, family, everything)
+        if family == _BLOCK and (place := verification.torch_device(backend)):
+            name = f"{backend.id} {mode} {family}"
+            verification.run_blocks(place, mode, outcome, lambda topic: show(f"{name} {topic}"))
+        checks = [] if family == _BLOCK else verification.checks(backend, mode, family, everything)
         for config, group in groupby(checks, lambda check: check.config):
             # If the driver takes the process down, the last line of a log names the kernel.
             show(f"{backend.id} {mode} {config or family}")

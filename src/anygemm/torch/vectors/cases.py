@@ -96,6 +96,11 @@ def vector(
     return add
 
 
+def vectors(table: dict[str, Compute], *, kinds: Sequence[str] = KINDS) -> None:
+    for name, compute in table.items():
+        vector(name, kinds=kinds)(compute)
+
+
 def digest(results: Any) -> str:
     """64 bits of a SHA-256 of the types, shapes and values. A NaN's own bits are not portable."""
     sha = hashlib.sha256()
