@@ -78,10 +78,10 @@ class Block(Mode):
         if op.portable:
             if op.name == "detach":
                 self.weights.lend(args[0])
-            if args and isinstance(args[0], Parameter):
+            if args and type(args[0]) is not Tensor and isinstance(args[0], Parameter):
                 self.weights.notice(args[0])
             return op.run(*args, **kwargs)
-        if _is_not_ours(self, args, kwargs):
+        if _is_not_ours(self, running.block, args, kwargs):
             return func(*args, **kwargs)
         if op.composite and not op.rules:
             return self.inside(func._op_dk, COMPOSITE, *args, **kwargs)
@@ -112,10 +112,9 @@ class Block(Mode):
 
     def _follow(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The result of the first rule that defines this case."""
-        if _is_not_ours(self, args, kwargs):
+        if _is_not_ours(self, before := running.block, args, kwargs):
             return NotImplemented
         keywords = _without_outs(op, args, kwargs) if op.outs else kwargs
-        before = running.block
         try:
             running.block = self
             for (run, inside), delivers in op.rules:
@@ -145,9 +144,9 @@ class Block(Mode):
             warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
-def _is_not_ours(block: Block, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+def _is_not_ours(block: Block, busy: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     """An op has no bits on the meta device, and the rule of an inner block answers for its own."""
-    if running.block is not None and running.block is not block:
+    if busy is not None and busy is not block:
         return True
     for x in args:
         if isinstance(x, Tensor):
