@@ -1,9 +1,10 @@
 """The folder for what is kept between runs, and safe ways for processes to share a file in it."""
 
+import hashlib
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -14,6 +15,24 @@ def folder() -> Path:
     import platformdirs
 
     return platformdirs.user_cache_path("anygemm", appauthor=False)
+
+
+def compiled(kind: str, key: object, build: Callable[[], bytes]) -> bytes:
+    """What `build` gives, or gave for that key. An entry is a digest of both, and then the code.
+
+    Processes that race write the same bytes, each in one step, so they need no lock.
+    """
+    name = hashlib.sha256(repr(key).encode())
+    path, size = folder() / kind / name.hexdigest()[:40], name.digest_size
+    with suppress(OSError):
+        entry = path.read_bytes()
+        if hashlib.sha256(name.digest() + entry[size:]).digest() == entry[:size]:
+            return entry[size:]
+    code = build()
+    # A folder that cannot be written only costs the next run its time.
+    with suppress(OSError):
+        write(path, hashlib.sha256(name.digest() + code).digest() + code)
+    return code
 
 
 def write(path: Path, data: bytes) -> None:

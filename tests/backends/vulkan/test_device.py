@@ -152,12 +152,17 @@ def test_a_second_start_compiles_nothing_and_none_imports_pytorch(vulkan, tmp_pa
         import os, sys
         sys.path.insert(0, {str(tmp_path)!r})
         import anygemm as ag
+        from anygemm.backends.vulkan import compiler
         x = ag.asarray([[1.0, 2.0]], device="vulkan")
-        print((x @ x.T).numpy()[0, 0], x._tensor.backend._device.shader_cache_stats.miss_count > 0)
+        print((x @ x.T).numpy()[0, 0], compiler._session.cache_info().misses > 0)
     """
     cache = {"ANYGEMM_CACHE_DIR": str(tmp_path / "cache")}
     assert run(text, **cache) == ["5.0", "True"]
     assert run(text, **cache) == ["5.0", "False"]
+    # As by a copy that was not finished.
+    for entry in (tmp_path / "cache" / "spirv").iterdir():
+        entry.write_bytes(entry.read_bytes()[:-100])
+    assert run(text, **cache) == ["5.0", "True"]
     assert run(text, ANYGEMM_CACHE_DIR=str(tmp_path / "torch.py" / "no folder"))[0] == "5.0"
 
 

@@ -132,7 +132,7 @@ def test_no_template_is_left_out():
 
 @pytest.mark.parametrize("kernel", KERNELS, ids=lambda it: str(it.config).replace(" ", ","))
 def test_it_is_valid_and_keeps_to_the_memory_that_its_config_states(vulkan, kernel):
-    assembly = spirv.validated(vulkan._backend, compiler.source(kernel))
+    assembly = spirv.compiled(compiler.source(kernel))
     # The check of a launch's limits rests on these two.
     assert spirv.shared_bytes(assembly) <= kernel.config.shared_bytes
     assert f"LocalSize {kernel.config.threads} 1 1" in assembly

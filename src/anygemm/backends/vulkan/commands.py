@@ -5,7 +5,7 @@ from ctypes import byref, c_uint32, c_uint64, c_void_p
 from typing import Any, NamedTuple
 
 from ..gpu.pool import Buffer
-from .descriptors import ALL_STAGES
+from .descriptors import COMPUTE_SHADER, Pipeline
 from .native import Functions, struct
 
 _COMPUTE_STAGE, _TRANSFER_STAGE, _HOST_STAGE = 1 << 11, 1 << 12, 1 << 14
@@ -27,16 +27,6 @@ _STAGES = _COMPUTE_STAGE | _TRANSFER_STAGE
 _ROUND_A_COPY = _barrier(_STAGES, _STAGES | _HOST_STAGE, _ANY_WRITE, _ANY_READ | _ANY_WRITE)
 
 
-class Pipeline(NamedTuple):
-    handle: c_uint64
-    layout: c_uint64
-    #: The role of the buffer at each binding.
-    roles: tuple[str, ...]
-    parameter_bytes: int
-    #: SlangPy's object, which the handle lives as long as.
-    owner: Any
-
-
 class Dispatch(NamedTuple):
     pipeline: Pipeline
     descriptors: Buffer
@@ -51,13 +41,13 @@ def barrier(vk: Functions, commands: Any) -> None:
 def dispatch(vk: Functions, dispatches: Sequence[Dispatch], fenced: bool, commands: Any) -> None:
     """Each waits for all before it. `fenced` says that the first has its barrier already."""
     handle = c_void_p(commands.value)
-    for (pipeline, layout, _, nbytes, _), descriptors, parameters, (x, y) in dispatches:
+    for (pipeline, layout, _), descriptors, parameters, (x, y) in dispatches:
         if not fenced:
             vk.CmdPipelineBarrier(handle, *_BETWEEN_KERNELS)
         fenced = False
         vk.CmdBindPipeline(handle, _COMPUTE, pipeline)
         vk.CmdBindDescriptorSets(handle, _COMPUTE, layout, 0, 1, descriptors.raw, 0, None)
-        vk.CmdPushConstants(handle, layout, ALL_STAGES, 0, nbytes, parameters)
+        vk.CmdPushConstants(handle, layout, COMPUTE_SHADER, 0, len(parameters), parameters)
         vk.CmdDispatch(handle, x, y, 1)
 
 

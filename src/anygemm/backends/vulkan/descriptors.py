@@ -1,20 +1,21 @@
-"""Descriptor sets and layouts of our own, for the pipelines that SlangPy makes.
+"""Pipelines and descriptor sets of our own.
 
-Its dispatch writes a new set each time, behind a barrier for every graphics stage. That costs the
-host and the device microseconds each. A layout here must equal SlangPy's: one set of storage
-buffers from binding 0 on, and one range of push constants, all visible to every stage.
+SlangPy's dispatch writes a new set each time, behind a barrier for every graphics stage, and pushes
+its constants to all of those stages too. That costs the host and the device microseconds each. A
+layout here has one set of storage buffers from binding 0 on, and one range of push constants.
 """
 
 from collections import defaultdict, deque
 from collections.abc import Sequence
-from ctypes import POINTER, byref, c_uint32, c_uint64, c_void_p, pointer
+from ctypes import POINTER, byref, c_char_p, c_size_t, c_uint32, c_uint64, c_void_p, pointer
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..gpu.pool import Buffer
+from ..wgsl.shaders import PARAMETER_BYTES
 from .native import Functions, check, struct
 
-ALL_STAGES = 0x7FFFFFFF
+COMPUTE_SHADER = 1 << 5
 _STORAGE_BUFFER = 7
 _WHOLE = (1 << 64) - 1
 #: Sets are made so many at a time.
@@ -26,6 +27,9 @@ _Range = struct(stages=c_uint32, offset=c_uint32, size=c_uint32)
 _Layout = struct(
     30, flags=c_uint32, sets=c_uint32, set=POINTER(c_uint64), ranges=c_uint32, range=POINTER(_Range)
 )
+_Module = struct(16, flags=c_uint32, size=c_size_t, code=c_char_p)
+_Stage = struct(18, flags=c_uint32, stage=c_uint32, module=c_uint64, name=c_char_p, _rest=c_void_p)
+_Pipeline = struct(29, flags=c_uint32, stage=_Stage, layout=c_uint64, _base=c_uint64 * 2)
 _Size = struct(type=c_uint32, count=c_uint32)
 _Pool = struct(33, flags=c_uint32, sets=c_uint32, sizes=c_uint32, size=POINTER(_Size))
 _Sets = struct(34, pool=c_uint64, count=c_uint32, layouts=POINTER(c_uint64))
@@ -42,6 +46,13 @@ _Write = struct(
 )
 
 
+class Pipeline(NamedTuple):
+    handle: c_uint64
+    layout: c_uint64
+    #: The role of the buffer at each binding.
+    roles: tuple[str, ...]
+
+
 class Descriptors:
     def __init__(self, vk: Functions, device: c_void_p) -> None:
         self._vk, self._device = vk, device
@@ -49,8 +60,17 @@ class Descriptors:
         self._idle: defaultdict[int, deque[Any]] = defaultdict(deque)
         self._made: list[tuple[str, c_uint64]] = []
         self._set_layout = cache(self._make_set_layout)
-        #: For so many buffers and so many bytes of parameters.
-        self.layout = cache(self._make_layout)
+        self._layout = cache(self._make_layout)
+
+    def pipeline(self, code: bytes, roles: tuple[str, ...]) -> Pipeline:
+        """It lasts as long as the device. Several threads may make theirs at once."""
+        module = self._create("ShaderModule", _Module(size=len(code), code=code))
+        stage = _Stage(stage=COMPUTE_SHADER, module=module, name=b"main")
+        made = Pipeline(c_uint64(), self._layout(len(roles)), roles)
+        request = c_uint64(), 1, byref(_Pipeline(stage=stage, layout=made.layout))
+        check(self._vk.CreateComputePipelines(self._device, *request, None, byref(made.handle)))
+        self._made.append(("Pipeline", made.handle))
+        return made
 
     def bind(self, buffers: Sequence[int]) -> Buffer:
         """The use of a set, whose `raw` points to its handle. Keep it until its work is done."""
@@ -78,12 +98,13 @@ class Descriptors:
         return [pointer(c_uint64(handle)) for handle in sets]
 
     def _make_set_layout(self, count: int) -> c_uint64:
-        each = (_Binding(at, _STORAGE_BUFFER, 1, ALL_STAGES) for at in range(count))
+        each = (_Binding(at, _STORAGE_BUFFER, 1, COMPUTE_SHADER) for at in range(count))
         request = _SetLayout(count=count, bindings=(_Binding * count)(*each))
         return self._create("DescriptorSetLayout", request)
 
-    def _make_layout(self, count: int, nbytes: int) -> c_uint64:
-        layout, constants = pointer(self._set_layout(count)), pointer(_Range(ALL_STAGES, 0, nbytes))
+    def _make_layout(self, count: int) -> c_uint64:
+        layout = pointer(self._set_layout(count))
+        constants = pointer(_Range(COMPUTE_SHADER, 0, PARAMETER_BYTES))
         return self._create(
             "PipelineLayout", _Layout(sets=1, set=layout, ranges=1, range=constants)
         )

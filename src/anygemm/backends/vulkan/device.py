@@ -15,7 +15,7 @@ from ..wgsl.device import PortableGpu
 from ..wgsl.host_bytes import HostBytes
 from . import library, matrices, native, profiles, proofs
 from .cards import Card
-from .commands import Pipeline
+from .descriptors import Pipeline
 from .dispatches import Dispatcher
 from .pool import Pool, Raw
 from .queue import Queue

@@ -8,11 +8,10 @@ import sys
 import threading
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from functools import cache as remembered
+from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
-from ...core import cache
 from ..wgsl.drivers import quiet_start
 from .cards import Card
 
@@ -57,7 +56,7 @@ def keep_in_children(owner: object) -> None:
         )
 
 
-@remembered
+@cache
 def slangpy() -> Any:
     """If the program has imported it first, it stays as the program set it up."""
     if "slangpy" in sys.modules:
@@ -74,25 +73,12 @@ def slangpy() -> Any:
     return library
 
 
-def compiler_options() -> dict[str, Any]:
-    # At the default level, sums stay in variables, and NVIDIA's driver makes slower loops of them.
-    return {"optimization": slangpy().SlangOptimizationLevel.maximal}
-
-
 def open_card(card: Card) -> Any:
-    """A SlangPy device, which keeps the code and the pipelines that it compiles on disk."""
     library = slangpy()
-    settings = {
-        "type": library.DeviceType.vulkan,
-        "adapter_luid": list(card.identity),
-        "enable_rhi_validation": False,
-        "enable_hot_reload": False,
-        "compiler_options": compiler_options(),
-    }
     with quiet_start():
-        # A cache that is damaged or cannot be written only costs time.
-        with suppress(RuntimeError):
-            return library.Device(
-                **settings, shader_cache_path=cache.folder().absolute() / "vulkan"
-            )
-        return library.Device(**settings)
+        return library.Device(
+            type=library.DeviceType.vulkan,
+            adapter_luid=list(card.identity),
+            enable_rhi_validation=False,
+            enable_hot_reload=False,
+        )
