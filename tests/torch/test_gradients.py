@@ -104,9 +104,10 @@ def test_a_product_has_second_derivatives():
 def test_backward_outside_the_block_does_not_pass_in_silence(place):
     x, w = arguments([(5, 7), (3, 7)], place)
     with reproducible(grad=True):
-        loss = F.linear(x, w).sum()
-    with pytest.raises(RuntimeError, match="backward is called in such a block"):
-        loss.backward()
+        losses = F.linear(x, w)[0, 0], x.tanh().mean(), F.layer_norm(x, [7])[0, 0]
+    for loss in losses:
+        with pytest.raises(RuntimeError, match="backward is called in such a block"):
+            loss.backward()
     with reproducible(grad=True, strict=False):
         loss = F.linear(x, w).sum()
     with pytest.warns(RuntimeWarning, match="backward is called in such a block"):

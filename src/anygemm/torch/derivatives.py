@@ -6,6 +6,7 @@ Each forward pass hands the op to the block, and so has the bits that it has wit
 import math
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -49,7 +50,7 @@ def as_rule(run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return run(*args, **kwargs)
 
 
-def _check_block(ctx: Any, once: str = "") -> None:
+def _check_block(strict: bool, once: str = "") -> None:
     """`once` names an op whose gradient has no gradient."""
     if once and torch.is_grad_enabled():
         raise NotImplementedError(f"{once} has no second derivative in a reproducible() block")
@@ -58,7 +59,7 @@ def _check_block(ctx: Any, once: str = "") -> None:
             "this graph was made in reproducible(grad=True), and its gradients are the same on "
             "every device only if backward is called in such a block too, on the block's thread"
         )
-        if ctx.strict:
+        if strict:
             raise RuntimeError(message)
         warnings.warn(message, RuntimeWarning, stacklevel=2)
 
@@ -95,7 +96,7 @@ class _Product(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        _check_block(ctx)
+        _check_block(ctx.strict)
         (a, b), of_a, of_b, of_c = ctx.saved_tensors, None, None, None
         if ctx.needs_input_grad[4]:
             of_c = _scaled(grad, ctx.factors.get("beta", 1))
@@ -130,7 +131,7 @@ class _Norm(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        _check_block(ctx, once="a norm")
+        _check_block(ctx.strict, once="a norm")
         return *as_rule(_Norm.gradients, ctx, grad, *ctx.saved_tensors), None, None, None
 
     @staticmethod
@@ -177,7 +178,7 @@ class _Attention(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        _check_block(ctx, once="attention")
+        _check_block(ctx.strict, once="attention")
         *given, out = ctx.saved_tensors
         call = as_rule(dropped_attention.prepare, *given, ctx.is_causal, **ctx.options)
         of_mask = ctx.needs_input_grad[-1]
@@ -202,6 +203,19 @@ def _attention(
     return _Attention.apply(options, p, causal, q, k, v, mask)
 
 
+def _watched(func: Any, *args: Any, **kwargs: Any) -> Any:
+    """PyTorch's own derivative, with the check that it runs in a block."""
+    with torch._C._ExcludeDispatchKeyGuard(DispatchKeySet(KEY)):
+        out = func(*args, **kwargs)
+    strict = open_block().strict
+    if out.grad_fn is not None:
+        out.grad_fn.register_prehook(lambda _: _check_block(strict))
+    return out
+
+
+#: Hardly any graph that leads to a loss lacks all of these and of the others below.
+_WATCHED = aten.convolution, aten.bmm, aten.embedding, aten.sum, aten.mean
+
 #: By op, what takes its arguments and gives its result with a record for autograd, or
 #: NotImplemented.
 DERIVATIVES: dict[Any, Callable[..., Any]] = {
@@ -212,4 +226,5 @@ DERIVATIVES: dict[Any, Callable[..., Any]] = {
     aten.layer_norm.default: _layer_norm,
     aten.rms_norm.default: _rms_norm,
     aten.scaled_dot_product_attention.default: _attention,
+    **{op.default: partial(_watched, op.default) for op in _WATCHED},
 }
