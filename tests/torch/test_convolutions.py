@@ -1,4 +1,5 @@
 import random
+from types import SimpleNamespace
 
 import pytest
 
@@ -19,7 +20,7 @@ def case(seed):
     extra = [rng.randrange(max(pair)) * transposed for pair in zip(stride, dilation, strict=True)]
     least = [2 * p if transposed else r - 2 * p for p, r in zip(padding, reach, strict=True)]
     sizes = [max(it, 0) + rng.randint(1, (70, 9, 3)[dims - 1]) for it in least]
-    inputs, outputs = rng.choice([1, 2, 5]), rng.choice([1, 3])
+    inputs, outputs = rng.choice([1, 2, 9]), rng.choice([1, 3, 8])
     channels = (groups * inputs, outputs) if transposed else (groups * outputs, inputs)
     x, weight = (
         normal(seed, rng.randint(1, 3), groups * inputs, *sizes),
@@ -117,14 +118,15 @@ def test_the_result_keeps_the_memory_format_and_a_batch_may_be_empty():
 def test_no_piece_is_larger_than_the_workspace(monkeypatch):
     sizes = []
 
-    def multiply(a, b, c=None):
+    def multiply(a, b, **_):
         sizes.append(b.numel())
         return a @ b
 
     monkeypatch.setitem(windows.WORKSPACE, "cpu", 2000)
-    x, axes = normal(0, 2, 1, 3, 30, 30), [windows.Axis(28, 3, 0, 1, 1)] * 2
-    y = windows.correlate(multiply, x, normal(1, 1, 2, 3, 3, 3), None, axes, False)
-    windows.weight_gradient(multiply, x, y, axes)
+    weights = SimpleNamespace(mode="exact", multiply=multiply)
+    x, axes = normal(0, 2, 1, 3, 30, 30), (windows.Axis(28, 3, 0, 1, 1),) * 2
+    y = windows.correlate(weights, x, normal(1, 1, 2, 3, 3, 3), None, axes, False)
+    windows.weight_gradient(weights, x, y, axes)
     assert max(sizes) <= 2000
     assert sum(sizes) == 2 * 27 * 2 * 28 * 28
 

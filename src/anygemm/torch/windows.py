@@ -6,8 +6,8 @@ the memory format can change a bit, nor which values share a scale in `fixed`.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Iterator, Sequence
+from functools import lru_cache, partial
 from itertools import product
 from typing import NamedTuple
 
@@ -15,28 +15,16 @@ import torch
 from torch import Tensor
 
 from ..core.layout import Shape, ceil_div
+from ..core.windows import Axis
+from . import window_digits
+from .weights import Weights
 
-Multiply = Callable[..., Tensor]
 Cut = tuple[slice, ...]
 
 #: The most values that are gathered at once, by the kind of device.
 WORKSPACE = {"cpu": 1 << 23, "cuda": 1 << 27}
 #: With fewer windows than this, one image is too small for a product of its own.
-_FEW = 64
-
-
-class Axis(NamedTuple):
-    """Tap t of window i is the input at `start + i * stride + t * dilation`, or 0 outside it."""
-
-    windows: int
-    taps: int
-    start: int
-    stride: int
-    dilation: int
-
-    @property
-    def span(self) -> int:
-        return (self.windows - 1) * self.stride + (self.taps - 1) * self.dilation + 1
+_FEW = 40
 
 
 class Phase(NamedTuple):
@@ -61,15 +49,15 @@ def phases(axes: tuple[Axis, ...], sizes: Shape) -> tuple[list[Phase], bool]:
 
 
 def windows_of(x: Tensor, axes: Sequence[Axis]) -> Tensor:
-    """A view of (..., *taps, *windows), into x or into a copy that has its padding."""
+    """A view of (..., *taps, *windows), into x or into a padded copy of what they cover."""
     lead = x.ndim - len(axes)
-    ends = [it.start + it.span - size for it, size in zip(axes, x.shape[lead:], strict=True)]
-    padding = [max(n, 0) for it, end in zip(axes, ends, strict=True) for n in (end, -it.start)]
-    if any(padding):
+    x = x[..., *(slice(max(it.start, 0), max(it.start + it.span, 0)) for it in axes)]
+    before = [min(max(-it.start, 0), it.span) for it in axes]
+    after = [it.span - n - size for it, n, size in zip(axes, before, x.shape[lead:], strict=True)]
+    if any(before + after):
+        padding = [n for pair in zip(before[::-1], after[::-1], strict=True) for n in pair]
         # The copy keeps the channels last only if they are one axis.
-        x = torch.constant_pad_nd(x.flatten(1, lead - 1), padding[::-1]).unflatten(
-            1, x.shape[1:lead]
-        )
+        x = torch.constant_pad_nd(x.flatten(1, lead - 1), padding).unflatten(1, x.shape[1:lead])
     steps = list(zip(axes, x.stride()[lead:], strict=True))
     return x.as_strided(
         (*x.shape[:lead], *(it.taps for it in axes), *(it.windows for it in axes)),
@@ -78,97 +66,112 @@ def windows_of(x: Tensor, axes: Sequence[Axis]) -> Tensor:
             *(it.dilation * step for it, step in steps),
             *(it.stride * step for it, step in steps),
         ),
-        x.storage_offset() + sum(max(it.start, 0) * step for it, step in steps),
     )
 
 
 def correlate(
-    multiply: Multiply,
+    weights: Weights,
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None,
-    axes: Sequence[Axis],
+    axes: tuple[Axis, ...],
     channels_last: bool,
+    flipped: bool = False,
 ) -> Tensor:
     """(N, G, O, *windows), from x of (N, G, C, *sizes), weight (G, O, C, *taps) and bias (G, O)."""
-    view, dims = windows_of(x, axes), len(axes)
-    (batch, groups), (outputs, *terms) = x.shape[:2], weight.shape[1:]
-    places, k = view.shape[3 + dims :], math.prod(terms)
-    matrix = weight.reshape(groups, outputs, k)
-    in_window, of_window = range(2, 3 + dims), range(3 + dims, 3 + 2 * dims)
+    batch, (groups, outputs, *terms) = x.shape[0], weight.shape
+    places, k = [it.windows for it in axes], math.prod(terms)
+    by_rows = channels_last or (batch > 1 and math.prod(places) < _FEW)
+    if weights.mode == "fixed" and window_digits.takes(x, weight, outputs, axes):
 
-    def by_columns(part: Tensor) -> Tensor:
-        count, places = len(part), part.shape[3 + dims :]
-        columns = part.reshape(count, groups, k, math.prod(places))
-        y = multiply(matrix, columns, c=_column(bias))
-        return y.view(count, groups, outputs, *places)
+        def run(x: Tensor, axes: tuple[Axis, ...]) -> Tensor:
+            return window_digits.correlate(x, weight, bias, axes, flipped, by_rows)
 
-    def by_rows(part: Tensor) -> Tensor:
-        count, places = len(part), part.shape[3 + dims :]
-        rows = part.permute(1, 0, *of_window, *in_window)
-        rows = rows.reshape(groups, count * math.prod(places), k)
-        y = multiply(rows, matrix.mT, c=None if bias is None else bias[:, None])
-        return y.view(groups, count, *places, outputs).permute(1, 0, -1, *range(2, 2 + dims))
+    else:
+        matrix = weight.flip([*range(3, x.ndim)]) if flipped else weight
+        run = partial(_gathered, weights, matrix.reshape(groups, outputs, k), bias, by_rows)
 
-    run = by_rows if channels_last or (batch > 1 and math.prod(places) < _FEW) else by_columns
-    pieces = cuts((batch, *places), room(x) // max(groups * max(k, outputs), 1))
+    # Digits take no less room than this many values.
+    pieces = cuts((batch, *places), room(x) // (groups * max(k, outputs, 32)))
     if len(pieces) == 1:
-        return run(view)
+        return run(x, axes)
     y = new_result(x, (batch, groups, outputs, *places), channels_last)
     for images, *where in pieces:
-        y[images, :, :, *where] = run(view[images, ..., *where])
+        y[images, :, :, *where] = run(x[images], tuple(map(Axis.some_windows, axes, where)))
     return y
+
+
+def _gathered(
+    weights: Weights,
+    matrix: Tensor,
+    bias: Tensor | None,
+    by_rows: bool,
+    x: Tensor,
+    axes: tuple[Axis, ...],
+) -> Tensor:
+    view, dims, batch = windows_of(x, axes), len(axes), x.shape[0]
+    (groups, outputs, k), places = matrix.shape, view.shape[3 + dims :]
+    if not by_rows:
+        columns = view.reshape(batch, groups, k, math.prod(places))
+        y = weights.multiply(matrix, columns, is_weight=True, c=_column(bias))
+        return y.view(batch, groups, outputs, *places)
+    rows = view.permute(1, 0, *range(3 + dims, 3 + 2 * dims), *range(2, 3 + dims))
+    rows = rows.reshape(groups, batch * math.prod(places), k)
+    y = weights.multiply(rows, matrix.mT, is_weight=True, c=None if bias is None else bias[:, None])
+    return y.view(groups, batch, *places, outputs).permute(1, 0, -1, *range(2, 2 + dims))
 
 
 def spread(
-    multiply: Multiply,
+    weights: Weights,
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None,
-    axes: Sequence[Axis],
-    sizes: Sequence[int],
+    axes: tuple[Axis, ...],
+    sizes: Shape,
     channels_last: bool,
 ) -> Tensor:
     """The transpose of `correlate`: x has a value for each window, and the result has `sizes`."""
-    weight, shape = weight.transpose(1, 2), (*x.shape[:2], weight.shape[2], *sizes)
-
-    def run(phase: Phase) -> Tensor:
-        flipped = [3 + at for at, axis in enumerate(phase.axes) if axis.taps > 1]
-        taps = weight[..., *phase.taps]
-        taps = taps.flip(flipped) if flipped else taps
-        return correlate(multiply, x, taps, bias, phase.axes, channels_last)
-
-    found, has_gaps = phases(tuple(axes), tuple(sizes))
-    if len(found) == 1 and not has_gaps:
-        return run(found[0])
-    y = new_result(x, shape, channels_last)
-    if has_gaps:  # What no tap reaches is a sum of no terms.
-        nothing = multiply(weight.new_empty(*shape[1:3], 0), x.new_empty(0, 1), c=_column(bias))
-        y.copy_(nothing.view(*shape[1:3], *[1] * len(axes)))
-    for phase in found:
-        y[..., *phase.places] = run(phase)
+    weight, (found, has_gaps) = weight.transpose(1, 2), phases(axes, sizes)
+    if all(it.stride == 1 for it in axes):
+        return correlate(weights, x, weight, bias, found[0].axes, channels_last, flipped=True)
+    y = new_result(x, (x.shape[0], *weight.shape[:2], *sizes), channels_last)
+    if has_gaps and bias is None:
+        y.zero_()
+    elif has_gaps:  # What no tap reaches is a sum of no terms.
+        none = weight.new_empty(*weight.shape[:2], 0), x.new_empty(0, 1)
+        nothing = weights.multiply(*none, is_weight=True, c=_column(bias))
+        y.copy_(nothing.view(*weight.shape[:2], *[1] * len(axes)))
+    for places, taps, covering in found:
+        part = weight[..., *taps]
+        y[..., *places] = correlate(weights, x, part, bias, covering, channels_last, flipped=True)
     return y
 
 
-def weight_gradient(multiply: Multiply, x: Tensor, grad: Tensor, axes: Sequence[Axis]) -> Tensor:
+def weight_gradient(weights: Weights, x: Tensor, grad: Tensor, axes: tuple[Axis, ...]) -> Tensor:
     """(G, O, C, *taps). Each is one sum, over the images and within each over the windows."""
-    dims, (batch, groups, outputs) = len(axes), grad.shape[:3]
-    k = batch * math.prod(grad.shape[3:])
-    view = windows_of(x, axes).movedim(0, 2 + dims)
-    lines = grad.movedim(0, 2).reshape(groups, outputs, k)
-
-    def run(lines: Tensor, part: Tensor) -> Tensor:
-        terms = part.shape[1 : 2 + dims]
-        y = multiply(lines, part.reshape(len(part), math.prod(terms), k).mT)
-        return y.view(len(part), outputs, *terms)
-
-    pieces = cuts(view.shape[: 2 + dims], room(x) // max(k, 1))
+    batch, groups, outputs, *places = grad.shape
+    k, terms = batch * math.prod(places), (x.shape[2], *(it.taps for it in axes))
+    if weights.mode == "fixed" and window_digits.takes(x, grad, outputs, axes):
+        run = window_digits.weight_gradient
+    else:
+        # Each piece then reads it where it lies.
+        grad = grad.movedim(0, 2).reshape(groups, outputs, k).unflatten(2, (batch, *places))
+        run, grad = partial(_summed, weights), grad.movedim(2, 0)
+    pieces = cuts((groups, *terms), room(x) // max(k, 32))
     if len(pieces) == 1:
-        return run(lines, view)
-    y = x.new_empty(groups, outputs, *view.shape[1 : 2 + dims])
-    for some, *terms in pieces:
-        y[some, :, *terms] = run(lines[some], view[some, *terms])
+        return run(x, grad, axes)
+    y = x.new_empty(groups, outputs, *terms)
+    for some, channels, *taps in pieces:
+        narrowed = tuple(map(Axis.some_taps, axes, taps))
+        y[some, :, channels, *taps] = run(x[:, some, channels], grad[:, some], narrowed)
     return y
+
+
+def _summed(weights: Weights, x: Tensor, grad: Tensor, axes: tuple[Axis, ...]) -> Tensor:
+    lines, view = grad.movedim(0, 2).flatten(2), windows_of(x, axes).movedim(0, 2 + len(axes))
+    (groups, outputs, k), terms = lines.shape, view.shape[1 : 2 + len(axes)]
+    y = weights.multiply(lines, view.reshape(groups, math.prod(terms), k).mT, is_weight=True)
+    return y.view(groups, outputs, *terms)
 
 
 def room(x: Tensor) -> int:

@@ -93,7 +93,7 @@ class _Planes:
         self.ones = (1,) * len(self.within)
 
     def view(self, x: Tensor) -> Tensor:
-        return x.view(len(x), *self.channels, *(x.shape[2:] or (1,)))
+        return x.view(x.shape[0], *self.channels, *(x.shape[2:] or (1,)))
 
     def by_channel(self, values: Maybe, otherwise: float = 1.0) -> Any:
         if values is None:
@@ -193,7 +193,7 @@ def _group_norm(x: Tensor, weight: Maybe, bias: Maybe, *options: Any) -> Any:
     planes = _Planes(x, groups)
     centre, scale, _ = planes.moments(eps)
     y = planes.normalised(centre, scale, weight, bias)
-    return y, centre.view(len(x), groups), scale.view(len(x), groups)
+    return y, centre.view(x.shape[0], groups), scale.view(x.shape[0], groups)
 
 
 @rule("native_group_norm_backward")
@@ -204,7 +204,7 @@ def _group_norm_backward(
         return NotImplemented
     groups, wanted = options[3:]
     planes = _Planes(x, groups)
-    centre, scale = (it.view(len(x), groups, 1, *planes.ones) for it in (centre, scale))
+    centre, scale = (it.view(x.shape[0], groups, 1, *planes.ones) for it in (centre, scale))
     return planes.gradients(grad, centre, scale, weight, True, wanted)
 
 
@@ -212,32 +212,34 @@ def _group_norm_backward(
 def _on_any_device(x: Tensor, weight: Maybe, bias: Maybe, *options: Any) -> Tensor:
     """PyTorch's own would choose cuDNN's op on a card."""
     if x.numel():
-        return aten.native_batch_norm(x, weight, bias, *options[:-1])[0]
+        return aten.native_batch_norm.default(x, weight, bias, *options[:-1])[0]
     y = x.clone() if weight is None else x * weight[0]
     return y if bias is None else y + bias[0]
 
 
 def _with_reserve(x: Tensor, *options: Any) -> Results:
-    return *aten.native_batch_norm(x, *options), x.new_empty(0, dtype=torch.uint8)
+    return *aten.native_batch_norm.default(x, *options), x.new_empty(0, dtype=torch.uint8)
 
 
 @composed("_native_batch_norm_legit_no_training")
 def _evaluating(*given: Any) -> Any:
-    return aten.native_batch_norm(*given[:5], False, *given[5:])
+    return aten.native_batch_norm.default(*given[:5], False, *given[5:])
 
 
 @composed("_native_batch_norm_legit_functional")
 def _functional(*given: Any) -> Results:
     running = [it.clone() for it in given[3:5]]
-    return *aten.native_batch_norm(*given[:3], *running, *given[5:]), *running
+    return *aten.native_batch_norm.default(*given[:3], *running, *given[5:]), *running
 
 
 composed("_batch_norm_with_update")(lambda *given: _with_reserve(*given[:5], True, *given[5:]))
 composed("_batch_norm_no_update")(lambda *given: _with_reserve(*given[:5], False, *given[5:]))
-composed("batch_norm_backward")(lambda *given: aten.native_batch_norm_backward(*given[:-1]))
+composed("batch_norm_backward")(lambda *given: aten.native_batch_norm_backward.default(*given[:-1]))
 composed("cudnn_batch_norm")(_with_reserve)
 
 
 @composed("cudnn_batch_norm_backward")
 def _cudnn_backward(x: Tensor, grad: Tensor, *options: Any) -> Any:
-    return aten.native_batch_norm_backward(grad, x, *options[:5], True, options[5], [True] * 3)
+    return aten.native_batch_norm_backward.default(
+        grad, x, *options[:5], True, options[5], [True] * 3
+    )

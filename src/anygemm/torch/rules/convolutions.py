@@ -1,15 +1,14 @@
 """Convolutions in one to three dimensions, and their gradients."""
 
-from collections.abc import Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ...core.layout import Shape
+from ...core.windows import Axis
 from .. import windows
-from ..windows import Axis
 from .images import FLOATS, check_gradient, each_axis, memory_format, shape_of
 from .table import composed, rule, running
 
@@ -52,10 +51,10 @@ def _backward(
         of_weight = torch.zeros_like(weight)
     elif wanted[1]:
         read, summed = (_grouped(z, groups) for z in ((grad, x) if transposed else (x, grad)))
-        of_weight = windows.weight_gradient(_multiply(), read, summed, axes).flatten(0, 1)
+        of_weight = windows.weight_gradient(running.block.weights, read, summed, axes).flatten(0, 1)
         of_weight = of_weight.contiguous(memory_format=memory_format(weight))
     if wanted[2]:
-        of_bias = running.block.inside(aten.sum, grad, [0, *range(2, grad.ndim)])
+        of_bias = running.block.inside(aten.sum.dim_IntList, grad, [0, *range(2, grad.ndim)])
     return of_x, of_weight, of_bias
 
 
@@ -71,25 +70,27 @@ def _apply(
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None,
-    axes: Sequence[Axis],
+    axes: tuple[Axis, ...],
     groups: int,
     sizes: Shape | None,
     form: torch.memory_format,
 ) -> Tensor:
     """The convolution, or its transpose if the result's `sizes` are given."""
-    bias = None if bias is None else bias.unflatten(0, (groups, -1))
-    given = _multiply(), _grouped(x, groups), weight.unflatten(0, (groups, -1)), bias, axes
+    bias = None if bias is None else bias.view(groups, -1)
+    given = (
+        running.block.weights,
+        _grouped(x, groups),
+        weight.view(groups, weight.shape[0] // groups, *weight.shape[1:]),
+        bias,
+        axes,
+    )
     last = form != torch.contiguous_format
     y = windows.correlate(*given, last) if sizes is None else windows.spread(*given, sizes, last)
     return y.flatten(1, 2).contiguous(memory_format=form)
 
 
-def _multiply() -> windows.Multiply:
-    return partial(running.block.weights.multiply, is_weight=True)
-
-
 def _grouped(x: Tensor, groups: int) -> Tensor:
-    return x.unflatten(1, (groups, x.shape[1] // groups))
+    return x.view(x.shape[0], groups, x.shape[1] // groups, *x.shape[2:])
 
 
 def _check_alike(x: Tensor, *others: Tensor | None) -> None:
@@ -107,7 +108,7 @@ def _geometry(x: Shape, weight: Shape, bias: Shape | None, *options: Any) -> tup
     transposed, dims = options[3], len(weight) - 2
     if not 1 <= dims <= 3 or len(x) != len(weight):
         raise RuntimeError(f"cannot convolve {tuple(x)} with a weight of shape {tuple(weight)}")
-    shape = shape_of(aten.convolution, x, (weight, bias), *options)
+    shape = shape_of(aten.convolution.default, x, (weight, bias), *options)
     stride, padding, dilation, _, extra = (each_axis(it, dims) for it in options[:5])
     if transposed and any(
         it >= max(pair) for it, *pair in zip(extra, stride, dilation, strict=True)

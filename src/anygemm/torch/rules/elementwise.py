@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ...formulas import definitions
-from ...formulas.trace import Formula, Value, typed
+from ...formulas.trace import Formula, Value, maximum, typed
 from .. import rows
 from .table import rule
 
@@ -123,3 +123,12 @@ for _name, _rule in _RULES.items():
     rule(_name)(partial(_rule, False))
     rule(f"{_name}_")(partial(_rule, True))
 rule("rsub")(lambda x, y, alpha=1: _arithmetic("sub", False, y, x, alpha))
+
+
+@typed
+def _rectified(x: Value) -> Value:
+    return maximum(x, 0)
+
+
+rule("relu")(lambda x: _run(_rectified, x.dtype, False, x))
+rule("relu_")(lambda x: _run(_rectified, x.dtype, True, x))

@@ -155,7 +155,7 @@ def _sample_backward(
 @composed("grid_sampler")
 def _on_any_device(x: Tensor, *options: Any) -> Tensor:
     """PyTorch's own would choose cuDNN's op on a card."""
-    return (aten.grid_sampler_3d if x.ndim == 5 else aten.grid_sampler_2d)(x, *options)
+    return (aten.grid_sampler_3d if x.ndim == 5 else aten.grid_sampler_2d).default(x, *options)
 
 
 def _base(like: Tensor, shape: Sequence[int], aligned: bool) -> Tensor:

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from ...core.layout import Shape
+from ...core.windows import Axis
 from ...formulas import definitions
 from ...formulas.trace import Formula, Value, typed, where
 from .. import rows, windows
-from ..windows import Axis
 from .images import FLOATS, check_gradient, each_axis, memory_format, shape_of
 from .table import composed, rule
 
@@ -44,7 +44,11 @@ def _fractional(op: Any, x: Tensor, kernel: Any, sizes: Any, samples: Tensor) ->
 @composed("max_pool1d")
 def _largest_of_line(x: Tensor, *options: Any) -> Tensor:
     """PyTorch's own has a kernel for the CPU that no mode sees."""
-    return aten.max_pool1d_with_indices(x, *options)[0] if x.is_floating_point() else NotImplemented
+    return (
+        aten.max_pool1d_with_indices.default(x, *options)[0]
+        if x.is_floating_point()
+        else NotImplemented
+    )
 
 
 @typed
@@ -90,7 +94,7 @@ def _unpool(dims: int, x: Tensor, indices: Tensor, sizes: Sequence[int], *_: Any
 
 @lru_cache(1024)
 def _geometry(dims: int, shape: Shape, kernel: Any, stride: Any, padding: Any, *rest: Any) -> Any:
-    op = getattr(aten, f"avg_pool{dims}d")
+    op = getattr(aten, f"avg_pool{dims}d").default
     batched = shape if len(shape) != dims + 1 else (1, *shape)
     counts = shape_of(op, batched, (), kernel, stride, padding, *rest)[-dims:]
     return tuple(map(Axis, counts, kernel, [-it for it in padding], stride, [1] * dims))
@@ -167,8 +171,8 @@ for _dims in 2, 3:
     _fixed, _adaptive = f"max_pool{_dims}d_with_indices", f"adaptive_max_pool{_dims}d"
     _random = f"fractional_max_pool{_dims}d"
     for _name in _fixed, _adaptive:
-        rule(_name)(partial(_largest, getattr(aten, _name), _dims))
-    rule(_random)(partial(_fractional, getattr(aten, _random)))
+        rule(_name)(partial(_largest, getattr(aten, _name).default, _dims))
+    rule(_random)(partial(_fractional, getattr(aten, _random).default))
     rule(f"{_fixed}_backward")(partial(_largest_backward, _dims))
     composed(f"{_adaptive}_backward", f"{_random}_backward")(partial(_scattered_back, _dims))
     rule(f"max_unpool{_dims}d")(partial(_unpool, _dims))

@@ -47,7 +47,9 @@ def _fold(x: Tensor, sizes: Sequence[int], kernel: Sequence[int], *options: Any)
     if x.ndim not in (2, 3) or min(kernel) < 1 or x.shape[-2] % (taps := math.prod(kernel)):
         raise RuntimeError(f"cannot fold {tuple(x.shape)} with a kernel of {kernel}")
     terms = x.reshape(*x.shape[:-2], x.shape[-2] // taps, taps * x.shape[-1])
-    return _added_back(lambda it: aten.im2col(it, kernel, *options), terms, sizes).contiguous()
+    return _added_back(
+        lambda it: aten.im2col.default(it, kernel, *options), terms, sizes
+    ).contiguous()
 
 
 @composed("unfold_backward")
@@ -62,7 +64,7 @@ def _unfold_backward(grad: Tensor, shape: Sequence[int], dim: int, size: int, st
     return y.movedim(-1, dim).contiguous()
 
 
-rule("im2col")(aten.im2col)
+rule("im2col")(aten.im2col.default)
 for _name in (f"{kind}_pad{dims}d" for kind in ("reflection", "replication") for dims in (1, 2, 3)):
-    rule(_name)(getattr(aten, _name))
-    composed(f"{_name}_backward")(partial(_pad_backward, getattr(aten, _name)))
+    rule(_name)(getattr(aten, _name).default)
+    composed(f"{_name}_backward")(partial(_pad_backward, getattr(aten, _name).default))
