@@ -3,13 +3,15 @@
 import functools
 import math
 import operator
+import re
 from fractions import Fraction
 
 import numpy as np
 import pytest
 
-from anygemm.backends.cpu import targets
-from anygemm.formulas import trace
+from anygemm.backends.cpu import formulas, targets
+from anygemm.formulas import definitions, trace
+from anygemm.formulas import rows as walk
 from anygemm.formulas.trace import typed, where
 from anygemm.torch import rows
 from tests.support.torch_helpers import torch
@@ -90,6 +92,7 @@ OF_INTEGERS = {name: (getattr(operator, name),) * 2 for name in ("and_", "or_", 
     "quotient": (lambda x, y: (x & 0xFFFFF) // y, lambda x, y: (x & 0xFFFFF) // np.maximum(y, 1)),
     "remainder": (lambda x, y: (x & 0xFFFFF) % 77,) * 2,
 }
+RATIO = typed(lambda x, y: trace.ratio(x, y))
 MULHI = trace.mulhi, lambda x, y: (x.astype(np.uint64) * y >> 32).astype(np.uint32)
 
 
@@ -193,3 +196,43 @@ def test_types_do_not_mix():
         rows.apply(typed(lambda n: n / n), torch.ones(1, dtype=torch.int64))
     with pytest.raises(TypeError, match="cannot branch"):
         rows.apply(lambda x: x if x > 0 else -x, torch.ones(1))
+
+
+def test_ratio_is_division_for_every_divisor(place):
+    """All mantissas, each with dividends of its own. CUDA gets there from an estimate."""
+    y = torch.arange(2**23 if place == "cuda" else 2**12, dtype=torch.int32, device=place)
+    y = (y + 0x3F800000).view(torch.float32)
+    for x in torch.ones_like(y), y.flip(0) * 2.0**60, y * y, y.roll(1), torch.full_like(y, 3):
+        assert torch.equal(rows.apply(RATIO, x, y), x / y)
+        assert torch.equal(rows.apply(RATIO, x, y * 16), x / (y * 16))
+
+
+@pytest.mark.parametrize("triple", ["aarch64-unknown-linux-gnu", "x86_64-unknown-linux-gnu"])
+def test_nothing_is_fused_unasked(triple):
+    arm = triple.startswith("aarch64")
+    target = targets.Target(triple, "generic", "+neon" if arm else "+avx2,+fma,+f16c", targets.AVX)
+
+    def fused(formula, dtype):
+        x = walk.View(dtype, (4, 40), (40, 1))
+        plan = walk.plan(
+            trace.bound(formula, ("float16",)), [x], [x._replace(dtype="float16")], [1]
+        )
+        module = formulas.module(formulas.source(plan.program, plan.across, target), target)
+        return re.search(
+            r"\b(vfn?m(add|sub)|fml[as]|fn?m(add|sub))",
+            formulas.machine(target).emit_assembly(module),
+        )
+
+    assert not fused(definitions.log_softmax, "bfloat16")
+    assert not fused(typed(lambda x: x * x + x), "float32")
+    assert fused(typed(lambda x: trace.fma(x, x, x)), "float32")
+
+
+def test_a_cpu_kernel_comes_from_the_disk_the_second_time(monkeypatch, tmp_path):
+    monkeypatch.setenv("ANYGEMM_CACHE_DIR", str(tmp_path))
+    parsed, parse = [], formulas.module
+    monkeypatch.setattr(formulas, "module", lambda text, on: parsed.append(text) or parse(text, on))
+    for _ in range(2):
+        monkeypatch.setattr(formulas, "_loaded", {})
+        assert rows.apply(lambda x: x * 1234.5, torch.ones(1)).item() == 1234.5
+    assert len([text for text in parsed if text]) == 1

@@ -49,6 +49,24 @@ def write(path: Path, data: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
+def built(kind: str, key: object, build: Callable[[], bytes]) -> bytes:
+    """`build`, once for each key. An entry is the digest of its key and bytes, then the bytes.
+
+    Processes that race write the same bytes, each in one step, so they need no lock.
+    """
+    name = hashlib.sha256(repr(key).encode()).digest()
+    path = folder() / kind / name.hex()[:40]
+    with suppress(OSError):
+        entry = path.read_bytes()
+        if hashlib.sha256(name + entry[len(name) :]).digest() == entry[: len(name)]:
+            return entry[len(name) :]
+    data = build()
+    # A folder that cannot be written only costs the next run its time.
+    with suppress(OSError):
+        write(path, hashlib.sha256(name + data).digest() + data)
+    return data
+
+
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
     """Keep out other writers of the files beside `path`. A process that dies lets go."""

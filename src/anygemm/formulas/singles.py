@@ -20,6 +20,7 @@ from .trace import (
     minimum,
     mulhi,
     power_of_two,
+    ratio,
     sqrt,
     to_float32,
     where,
@@ -119,7 +120,7 @@ def log_of_positive(x: Value) -> Value:
 def _long_log(x: Value) -> tuple[Value, Value]:
     """To about 31 bits, as k * ln 2 + 2 * atanh(s)."""
     k, f = _mantissa(x)
-    inverse = 1 / (f + 2)
+    inverse = ratio(1, f + 2)
     s = f * inverse
     s_low = fma(-s, f, fma(s, -2, f)) * inverse
     square = s * s
@@ -146,7 +147,7 @@ def gated(x: Operand, z: Value, low: Value | None = None) -> Value:
     """x * sigmoid(z + low), with the smallness of a small sigmoid applied last."""
     is_low = z < 0
     raised = _raised(maximum(-abs(z), -120), None if low is None else where(is_low, low, -low))
-    y = x * (where(is_low, raised, 1) / fma(raised, 2.0**-64, 1))
+    y = x * ratio(where(is_low, raised, 1), fma(raised, 2.0**-64, 1))
     return where(is_low, y * 2.0**-64, y)
 
 
@@ -159,7 +160,7 @@ def erf(x: Value) -> Value:
 def gelu(x: Value) -> Value:
     size = minimum(abs(x), 15)
     half = size * -0.5
-    power, t = half * size, 3 / (size + 3)
+    power, t = half * size, ratio(3, size + 3)
     # size times the tail: what gelu lacks of relu.
     short = _raised(power, fma(half, size, -power)) * (t * size) * _polynomial(t - 0.5, _TAIL)
     return with_sign(fma(short, -(2.0**-64), maximum(x, 0)), x)

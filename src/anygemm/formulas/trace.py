@@ -183,6 +183,14 @@ def fma(x: Operand, y: Operand, z: Operand) -> Value:
     return _primitive("fused", FLOATS, x, y, z)
 
 
+def ratio(x: Operand, y: Operand) -> Value:
+    """x / y, for y from 1 to 2^64, and x / y from 2^-64 to 2^64 unless y is 1.
+
+    CUDA then has no need of the branch that its division takes for other values.
+    """
+    return _primitive("ratio", ("float32",), x, y)
+
+
 def mulhi(x: Operand, y: Operand) -> Value:
     """The high half of the product."""
     return _primitive("mulhi", ("uint32",), x, y)

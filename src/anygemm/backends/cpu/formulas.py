@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any
 
-from ...core import templates
+import llvmlite.binding as llvm
+
+from ...core import cache, interrupts, templates
 from ...core.layout import ceil_div, round_up
 from ...formulas.program import Program
 from ...formulas.rows import Rows, Words
@@ -19,18 +21,44 @@ _SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_char_p] * 2, *[ctypes.c_int64] * 
 _WIDTH = 16
 #: Enough elements to be worth waking a thread for.
 _ELEMENTS_IN_A_CALL = 1 << 17
+#: By target and source, each kernel with the engine that owns its memory.
+_loaded: dict[tuple[Target, str], tuple[Any, Any]] = {}
 
 
 def source(program: Program, across: bool, target: Target) -> str:
     settings = {"across": across, "width": _WIDTH, "stored": STORED, "target": target}
+    settings["has_fma"] = target.arm or "+fma" in target.features.split(",")
     return templates.render("cpu", "rows.ll", program=program, **settings)
+
+
+def machine(target: Target) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=target.features, opt=1, jit=True
+    )
+
+
+def module(text: str, target: Target) -> Any:
+    """It is left unoptimised, since LLVM's passes treble the time and gain nothing here."""
+    parsed = llvm.parse_assembly(text, llvm.create_context())
+    parsed.triple = target.triple
+    parsed.verify()
+    return parsed
 
 
 @lru_cache(4096)
 def _kernel(program: Program, across: bool, target: Target) -> Any:
     text = source(program, across, target)
-    # No instruction has a fast-math flag, so only the formula's own fma is fused.
-    return compiler.function(target, text, lambda: text, _SIGNATURE, fused=True)
+    with interrupts.shield, compiler._lock:
+        if (target, text) not in _loaded:
+            maker, key = machine(target), (llvm.llvm_version_info, target, text)
+            code = cache.built("cpu", key, lambda: maker.emit_object(module(text, target)))
+            engine = llvm.create_mcjit_compiler(module("", target), maker)
+            engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+            engine.finalize_object()
+            _loaded[target, text] = _SIGNATURE(engine.get_function_address("anygemm")), engine
+    return _loaded[target, text][0]
 
 
 def prepare(rows: Rows) -> Callable[..., None]:

@@ -1,10 +1,7 @@
 """From source to an image that the driver loads, through NVRTC and a cache on disk."""
 
-import hashlib
 import re
-from contextlib import suppress
 from functools import cache as remembered
-from pathlib import Path
 from typing import Any
 
 from cuda.bindings import nvrtc
@@ -17,7 +14,6 @@ from ...core.errors import DeviceError
 _FUSED = re.compile(
     r"\b(?:fma|mad|(?:mul|add|sub)(?!\.rn\.ftz\.))(?:\.\w+)*\.b?f\d+\w*(?!.*// decodes)"
 )
-_DIGEST_BYTES = 32
 
 
 @remembered
@@ -35,28 +31,9 @@ def target(capability: int) -> str:
 
 
 def image(source: str, architecture: str, unfused: bool = False) -> bytes:
-    """`build`, by way of the cache. An entry is the digest of its key and image, then the image.
-
-    Processes that race write the same bytes, each in one step, so they need no lock.
-    """
-    key = hashlib.sha256(repr((version(), _options(architecture), unfused, source)).encode())
-    path = cache.folder() / "cuda" / key.hexdigest()[:40]
-    if (found := _read(path, key.digest())) is not None:
-        return found
-    built = build(source, architecture, unfused)
-    # A folder that cannot be written only costs the next run its time.
-    with suppress(OSError):
-        cache.write(path, hashlib.sha256(key.digest() + built).digest() + built)
-    return built
-
-
-def _read(path: Path, key: bytes) -> bytes | None:
-    try:
-        entry = path.read_bytes()
-    except OSError:
-        return None
-    digest, found = entry[:_DIGEST_BYTES], entry[_DIGEST_BYTES:]
-    return found if hashlib.sha256(key + found).digest() == digest else None
+    """`build`, by way of the cache."""
+    key = version(), _options(architecture), unfused, source
+    return cache.built("cuda", key, lambda: build(source, architecture, unfused))
 
 
 def build(source: str, architecture: str, unfused: bool = False) -> bytes:

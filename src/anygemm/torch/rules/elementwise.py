@@ -80,6 +80,11 @@ def _power(in_place: bool, x: Any, y: Operand) -> Any:
     return _binary(definitions.power, in_place, x, y)
 
 
+@typed
+def _rectified(x: Value) -> Value:
+    return maximum(x, 0)
+
+
 @cache
 def _in_float32(name: str) -> Formula:
     def formula(x: Value, y: Value, *alpha: Value) -> Any:
@@ -115,6 +120,7 @@ _RULES: dict[str, Any] = {
     **{name: partial(_unary, getattr(definitions, name)) for name in _UNARY.split()},
     **{name: partial(_arithmetic, name) for name in ("add", "sub", "mul")},
     "sqrt": partial(_unary, definitions.root),
+    "relu": lambda in_place, x: _run(_rectified, x.dtype, in_place, x),
     "gelu": _gelu,
     "div": _divide,
     "pow": _power,

@@ -5,7 +5,7 @@
 {# For floats, for signed integers, and for unsigned ones. #}
 {% set INSTRUCTIONS = {
     "add": ("fadd", "add", "add"), "sub": ("fsub", "sub", "sub"), "mul": ("fmul", "mul", "mul"),
-    "divide": ("fdiv",), "quotient": ("", "sdiv", "udiv"), "negate": ("fneg",),
+    "divide": ("fdiv",), "ratio": ("fdiv",), "quotient": ("", "sdiv", "udiv"), "negate": ("fneg",),
     "bit_and": ("", "and", "and"), "bit_or": ("", "or", "or"), "bit_xor": ("", "xor", "xor"),
     "left": ("", "shl", "shl"), "right": ("", "ashr", "lshr"),
     "less": ("fcmp olt", "icmp slt", "icmp ult"), "at_most": ("fcmp ole", "icmp sle", "icmp ule"),
@@ -28,6 +28,8 @@
   {% set V, sort = vector(type), 0 if "float" in type else 2 if type == "uint32" else 1 %}
   {% if op in INSTRUCTIONS %}
   {{ z }} = {{ INSTRUCTIONS[op][sort] }} {{ V }} {{ varargs | join(", ") }}
+  {% elif op == "fused" and type == "float32" and not has_fma %}
+{{ fma_by_parts(z, *varargs) }}
   {% elif op in INTRINSICS %}
   {{ z }} = call {{ V }} @llvm.{{ INTRINSICS[op][sort] }}({{ V }} {{ varargs | join(", " ~ V ~ " ") }})
   {% elif op == "larger" %}
@@ -48,6 +50,31 @@
   {{ z }}.high = lshr {{ W }} {{ z }}.both, splat (i64 32)
   {{ z }} = trunc {{ W }} {{ z }}.high to {{ V }}
   {% endif %}
+{% endmacro %}
+
+{# The product is exact in float64, and a sum that is rounded to odd there can be rounded again. #}
+{% macro fma_by_parts(z) %}
+  {% set D, L = vector("float64"), vector("int64") %}
+  {% for x in varargs %}
+  {{ z }}.x{{ loop.index }} = fpext {{ F }} {{ x }} to {{ D }}
+  {% endfor %}
+  {{ z }}.product = fmul {{ D }} {{ z }}.x1, {{ z }}.x2
+  {{ z }}.sum = fadd {{ D }} {{ z }}.product, {{ z }}.x3
+  {{ z }}.right = fsub {{ D }} {{ z }}.sum, {{ z }}.product
+  {{ z }}.left = fsub {{ D }} {{ z }}.sum, {{ z }}.right
+  {{ z }}.left.lost = fsub {{ D }} {{ z }}.product, {{ z }}.left
+  {{ z }}.right.lost = fsub {{ D }} {{ z }}.x3, {{ z }}.right
+  {{ z }}.lost = fadd {{ D }} {{ z }}.left.lost, {{ z }}.right.lost
+  {{ z }}.inexact = fcmp one {{ D }} {{ z }}.lost, zeroinitializer
+  {{ z }}.bits = bitcast {{ D }} {{ z }}.sum to {{ L }}
+  {{ z }}.lost.bits = bitcast {{ D }} {{ z }}.lost to {{ L }}
+  {{ z }}.signs = xor {{ L }} {{ z }}.bits, {{ z }}.lost.bits
+  {{ z }}.too_large = lshr {{ L }} {{ z }}.signs, splat (i64 63)
+  {{ z }}.truncated = sub {{ L }} {{ z }}.bits, {{ z }}.too_large
+  {{ z }}.odd = or {{ L }} {{ z }}.truncated, splat (i64 1)
+  {{ z }}.chosen = select {{ M }} {{ z }}.inexact, {{ L }} {{ z }}.odd, {{ L }} {{ z }}.bits
+  {{ z }}.wide = bitcast {{ L }} {{ z }}.chosen to {{ D }}
+  {{ z }} = fptrunc {{ D }} {{ z }}.wide to {{ F }}
 {% endmacro %}
 
 {# Among the numbers, and the integers that only arrays have. #}

@@ -90,15 +90,30 @@ struct Strip<position, N, STEP> {
 
 {% if program.folds %}
 // Gives each thread the fold of the values of those in its team and its warp.
-template <class T, T fold(T, T)>
+template <class T, T fold(T, T), bool ADDS>
 INLINE void fold_warp(T (&x)[R]) {
+{% if capability >= 80 and not teams.across and teams.team >= 32 %}
+    // One instruction folds 32-bit integers. A sum goes in pieces that cannot overflow.
+    if constexpr (ADDS && T(0.5) == 0) {
+        u64 sum = 0;
+        UNROLL for (int at = 0; at < 8 * sizeof(T); at += 27)
+            sum += u64(__reduce_add_sync(~0u, u32(u64(x[0]) >> at) & 0x7ffffff)) << at;
+        x[0] = sum;
+        return;
+    } else if constexpr (!ADDS && sizeof(T) == 4 && T(0.5) != 0) {
+        // These integers are in the order of their floats. A fold's NaN is positive, and so wins.
+        const auto turn = [](int bits) { return bits ^ (bits >> 31 & 0x7fffffff); };
+        x[0] = view<T>(turn(__reduce_max_sync(~0u, turn(view<int>(x[0])))));
+        return;
+    }
+{% endif %}
     UNROLL for (int r = 0; r < R; r++)
         UNROLL for (int gap = APART; gap < min(APART * TEAM, 32); gap *= 2)
             x[r] = fold(x[r], __shfl_xor_sync(~0u, x[r], gap));
 }
 
 // And then of the whole team. The threads of it that share a warp share the reading too.
-template <class T, T fold(T, T)>
+template <class T, T fold(T, T), bool ADDS>
 INLINE void fold_warps(T (&x)[R], T start, u32 slot, u32 lane) {
     constexpr int TOGETHER = APART < 32 ? 32 / APART : 1, WARPS = (TEAM - 1) / TOGETHER + 1;
     if constexpr (WARPS > 1) {
@@ -114,7 +129,7 @@ INLINE void fold_warps(T (&x)[R], T start, u32 slot, u32 lane) {
                 if (warp < WARPS) x[r] = fold(x[r], board[warp][r][slot]);
             }
         }
-        fold_warp<T, fold>(x);
+        fold_warp<T, fold, ADDS>(x);
     }
 }
 {% endif %}
@@ -258,10 +273,10 @@ extern "C" __global__ void __launch_bounds__(SLOTS * TEAM) rows(const Parameters
     {{ sweep(pass, loop.index0 % 2) | indent }}
   {% endif %}
   {% for x in pass.folds %}
-    fold_warp<{{ x.type }}, {{ x.detail }}>(v{{ x.number }});
+    fold_warp<{{ x.type }}, {{ x.detail }}, {{ (x.detail == "add") | lower }}>(v{{ x.number }});
   {% endfor %}
   {% for x in pass.folds %}
-    fold_warps<{{ x.type }}, {{ x.detail }}>(v{{ x.number }}, {{ name(x.operands[1]) }}, slot, lane);
+    fold_warps<{{ x.type }}, {{ x.detail }}, {{ (x.detail == "add") | lower }}>(v{{ x.number }}, {{ name(x.operands[1]) }}, slot, lane);
   {% endfor %}
   {% if pass.folds and teams.split %}
     if (p.stage == {{ loop.index0 }}) {

@@ -32,6 +32,14 @@ INLINE {{ T }} {{ name }}imum({{ T }} x, {{ T }} y) {
 }
   {% endfor %}
 {% endfor %}
+// The steps of __fdiv_rn where no exponent is extreme.
+INLINE float ratio(float x, float y) {
+    float inverse;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(y));
+    inverse = fused(inverse, fused(-y, inverse, 1.f), inverse);
+    const float near = mul(x, inverse);
+    return fused(fused(-y, near, x), inverse, near);
+}
 INLINE float settle(float x) { return x == x ? x : __int_as_float(0x7fc00000); }
 INLINE double settle(double x) { return x == x ? x : __longlong_as_double(0x7ff8ll << 48); }
 
