@@ -106,8 +106,11 @@ def captured(op, sets):
     results = op(*sets[0])
     moved = sum(x.nbytes for x in (*sets[0], *(results if type(results) is tuple else [results])))
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    # `torch.cuda.graph` would first collect garbage, which takes longer than all the rest.
+    with torch.cuda.stream(torch.cuda.Stream()):
+        graph.capture_begin()
         kept = [op(*inputs) for inputs in sets]
+        graph.capture_end()
     return graph, kept, moved
 
 

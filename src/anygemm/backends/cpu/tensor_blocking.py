@@ -61,7 +61,15 @@ def schedule(
         # or down the columns of one panel.
         most_n, block_k, panel_k = BLOCK_N, 16 * BLOCK_K, tile.cols
     unit_k, unit_n = (b.panels, max(panels.WIDTH, tile.cols)) if b.panels else (STEP, tile.cols)
-    block_m, block_n = blocking.blocks(batch, m, n, BLOCK_M, most_n, 1, unit_n, threads)
+
+    def longest(block: tuple[int, int]) -> int:
+        count = batch * ceil_div(m, block[0]) * ceil_div(n, block[1])
+        return ceil_div(count, threads) * _work(block[0], k, block[1], tile)
+
+    # A few panels do not divide evenly among the threads. Rows do, but then each thread packs b.
+    heights = BLOCK_M, min(max(ceil_div(m, threads), 2 * FEW_ROWS), BLOCK_M)
+    cuts = (blocking.blocks(batch, m, n, most, most_n, 1, unit_n, threads) for most in heights)
+    block_m, block_n = min(cuts, key=longest)
     block_k, panel_k = round_up(min(block_k, k or 1), unit_k), round_up(panel_k, unit_k)
 
     # An extra cache line keeps rows a power of two apart from sharing a cache set.

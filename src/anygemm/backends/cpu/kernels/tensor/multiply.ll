@@ -24,6 +24,13 @@ define internal void @multiply(ptr %a, i64 %a_pitch, i64 %codes, i64 %rows, ptr 
       {{ address("left.codes", "%left", "%codes", 1) }}
       {{ address("running", "%sums", "%i", "%sums_pitch") }}
       {{ address("peaks.at", "%found", "%i", VECTOR) }}
+      ; Many rows do not fit L1 beside the panel, and a step is too long for the processor to see past.
+      {{ address("coming", "%left", 1, "%a_pitch") }}
+      call void @llvm.prefetch.p0(ptr %coming, i32 0, i32 3, i32 1)
+      {% for line in range(0, 4 * VECTOR, 64) %}
+      {{ address("coming%d" % line, "%running", 1, "%sums_pitch", line, 1) }}
+      call void @llvm.prefetch.p0(ptr %coming{{ line }}, i32 0, i32 3, i32 1)
+      {% endfor %}
       %peaks = load {{ words }}, ptr %peaks.at
       %done = call i1 @quick(ptr %left, ptr %left.codes, ptr %right, {{ words }} %peaks,
                              ptr %running, i1 %wary)
