@@ -2,7 +2,6 @@
 
 import json
 import math
-from importlib.resources import files
 
 import numpy as np
 import pytest
@@ -10,10 +9,11 @@ import pytest
 from anygemm.formulas import definitions as formulas
 from anygemm.formulas import trace
 from anygemm.torch import reproducible, rows
+from tests.support.paths import ROOT
 from tests.support.torch_helpers import digest, everywhere, seeded, torch
 
 F = torch.nn.functional
-VECTORS = json.loads((files("anygemm") / "data" / "torch_vectors.json").read_text())
+VECTORS = json.loads((ROOT / "tests" / "fixtures" / "definitions.json").read_text())
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 2.0, -3.0, 0.5, -0.5, 1e-45, -3e38, math.inf, -math.inf, math.nan]
 
 UNARY = {

@@ -20,11 +20,6 @@ _open: set[Any] = set()
 _process = ExitStack()
 
 
-def current_mode() -> str | None:
-    """That of this thread's latest block, if one is open."""
-    return block.mode if (block := open_block()) else None
-
-
 def scope(mode: Any) -> Iterator[None]:
     """Until it is resumed, this thread's ops go through a dispatch mode, without autocast or
     compiling, and without autograd unless the mode asks for it."""
