@@ -137,9 +137,9 @@ def loss_of(model, tokens):
 
 
 TRAINED = {
-    "float32 exact": "",
-    "float32 fixed": "",
-    "bfloat16 tensor": "",
+    "float32 exact": "e2b35f1848c9ec4c",
+    "float32 fixed": "de5c7843d8cb34d1",
+    "bfloat16 tensor": "f16e2786a8bd4bca",
 }
 
 
@@ -190,7 +190,7 @@ def test_gpt2_samples_the_recorded_tokens_alone_or_in_a_batch(place):
     together = sample(prompts, [1, 2, 3])
     assert torch.equal(sample(prompts[1:2, 1:], 2)[0], together[1])
     assert not torch.equal(together[0], together[2])
-    assert digest(together.float())[:16] == ""
+    assert digest(together.float())[:16] == "e1ed9cd55da8efc9"
 
 
 @everywhere
