@@ -14,7 +14,7 @@ from tests.support.paths import ROOT
 from tests.support.torch_helpers import everywhere, seeded, torch
 from tests.support.torch_images import close
 
-DIGESTS = {}
+DIGESTS = json.loads((ROOT / "tests" / "fixtures" / "vision_and_speech.json").read_text())
 MODES = ["exact", "fixed"]
 LAYERS = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
 WHISPER = {"d_model": 32, "num_mel_bins": 12, "max_source_positions": 20, "vocab_size": 60}
