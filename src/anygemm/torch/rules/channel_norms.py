@@ -35,12 +35,18 @@ def _of_planes(centres: Value, variances: Value, count: Value, eps: Value) -> tu
     return centre, rsqrt(variance + eps), variance
 
 
+@typed
+def _with_running(
+    old_centre: Value, old_variance: Value, momentum: Value, correction: Value, *planes: Value
+) -> tuple[Value, ...]:
+    """In place of the variance it gives the two running statistics, which saves two launches."""
+    centre, scale, variance = (it.to("float32").to("float64") for it in _of_planes(*planes))
+    moves = (old_centre, centre), (old_variance, variance * correction)
+    return centre, scale, *(x.to("float64") * (1 - momentum) + y * momentum for x, y in moves)
+
+
 def _inverse_deviation(variance: Value, eps: Value) -> Value:
     return rsqrt(variance + eps)
-
-
-def _moved(running: Value, new: Value, momentum: Value, correction: Value) -> Value:
-    return running * (1 - momentum) + new * correction * momentum
 
 
 @either
@@ -95,23 +101,22 @@ class _Planes:
     def view(self, x: Tensor) -> Tensor:
         return x.view(x.shape[0], *self.channels, *(x.shape[2:] or (1,)))
 
-    def by_channel(self, values: Maybe, otherwise: float = 1.0) -> Any:
+    def by_channel(self, values: Maybe, otherwise: float | None = 1.0) -> Any:
         if values is None:
             return otherwise
         if values.numel() != self.x.shape[1]:
             raise RuntimeError(f"a norm of {self.x.shape[1]} channels got {values.numel()} values")
         return values.reshape(*self.channels, *self.ones)
 
-    def moments(self, eps: float) -> tuple[Tensor, ...]:
-        """In float32: the mean, 1 / sqrt(variance + eps), and the variance."""
-        each = self.fold(_of_plane, self.planes, float(self.size))
-        return self.join(_of_planes, *each, float(self.count), float(eps))
+    def moments(self, eps: float) -> tuple[Any, ...]:
+        """The arguments of `_of_planes`."""
+        return *self.fold(_of_plane, self.planes, float(self.size)), float(self.count), float(eps)
 
     def fold(self, formula: Any, *arguments: Any) -> Any:
         return rows.apply(formula, *arguments, dtype=torch.float64, axes=self.within)
 
-    def join(self, formula: Any, *arguments: Any) -> Any:
-        return rows.apply(formula, *arguments, axes=self.across)
+    def join(self, formula: Any, *arguments: Any, out: Any = None) -> Any:
+        return rows.apply(formula, *arguments, out=out, axes=self.across)
 
     def map(self, formula: Any, *arguments: Any) -> Tensor:
         y = torch.empty_like(self.x)
@@ -162,13 +167,14 @@ def _batch_norm(x: Tensor, weight: Maybe, bias: Maybe, *options: Any) -> Any:
         return y, x.new_empty(0), x.new_empty(0)
     if not x.numel():
         raise RuntimeError(f"batch norm cannot train on an empty input of {tuple(x.shape)}")
-    centre, scale, variance = planes.moments(eps)
-    y, count = planes.normalised(centre, scale, weight, bias), planes.count * planes.size
+    count = planes.count * planes.size
     unbiased = count / (count - 1) if count > 1 else math.nan
-    for running, new, correction in (running_mean, centre, 1.0), (running_var, variance, unbiased):
-        if running is not None:
-            running = planes.by_channel(running)
-            rows.apply(_moved, running, new[0], float(momentum), correction, out=running)
+    old = planes.by_channel(running_mean, None), planes.by_channel(running_var, None)
+    given = *(0.0 if it is None else it for it in old), float(momentum), unbiased
+    centre, scale, *_ = planes.join(
+        _with_running, *given, *planes.moments(eps), out=(None, None, *old)
+    )
+    y = planes.normalised(centre, scale, weight, bias)
     return y, centre.view(-1), scale.view(-1)
 
 
@@ -191,7 +197,7 @@ def _group_norm(x: Tensor, weight: Maybe, bias: Maybe, *options: Any) -> Any:
         return NotImplemented
     groups, eps = options[3:]
     planes = _Planes(x, groups)
-    centre, scale, _ = planes.moments(eps)
+    centre, scale, _ = planes.join(_of_planes, *planes.moments(eps))
     y = planes.normalised(centre, scale, weight, bias)
     return y, centre.view(x.shape[0], groups), scale.view(x.shape[0], groups)
 
