@@ -94,7 +94,8 @@ def captured(run):
     torch.cuda.synchronize()
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         logits = run()
-    return lambda: graph.replay() or logits
+    # A graph does not keep its inputs alive, but `run` does.
+    return lambda _inputs=run: graph.replay() or logits
 
 
 def token(model, compiled, block):

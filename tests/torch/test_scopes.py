@@ -101,17 +101,17 @@ def test_generators_end_in_any_order(order):
     for at in order:
         assert not (x * 2).requires_grad
         with pytest.raises(NotImplementedError):
-            x.cumsum(0)
+            x.igamma(x)
         blocks[at].close()
     assert state() == before
-    assert x.cumsum(0).requires_grad
+    assert x.igamma(x).requires_grad
 
 
 def test_a_block_that_has_ended_no_longer_refuses():
     first, second = held(), held(strict=False)
     first.close()
-    with pytest.warns(RuntimeWarning, match="cumsum"):
-        torch.ones(2).cumsum(0)
+    with pytest.warns(RuntimeWarning, match="igamma"):
+        torch.ones(2).igamma(torch.ones(2))
     second.close()
 
 
