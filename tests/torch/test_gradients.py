@@ -1,5 +1,7 @@
 """`grad=True`: the forward pass keeps its bits, and the backward pass follows the block."""
 
+import threading
+
 import pytest
 
 from anygemm.torch import autograd, dropped_attention, reproducible
@@ -29,6 +31,8 @@ CASES = {
     "gelu with tanh": (lambda x: F.gelu(x * 4, approximate="tanh"), (99,)),
     "softmax": (lambda x: x.softmax(0) * x.log_softmax(-1), (9, 1100)),
     "slices": (lambda x: x[1::2, 3], (5, 7)),
+    "masked scatter": (lambda x, y: x.masked_scatter(classes(x, 7) > 2, y), (2, 7), (3, 4)),
+    "leaky slopes": (lambda x: F.rrelu(x) + F.threshold(x, 0.25, 2), (99,)),
     "loss": (lambda x: F.cross_entropy(x, classes(x, 5), ignore_index=2), (5, 7)),
     "loss of one": (lambda x: F.cross_entropy(x, classes(x, 1)[0]), (7,)),
     "weighted losses": (
@@ -69,7 +73,12 @@ def gradients(function, given):
 @everywhere
 @pytest.mark.parametrize(
     ("mode", "dtype", "error"),
-    [("exact", torch.float32, 2e-6), ("fixed", torch.float32, 2e-6), ("tensor", torch.half, 2e-3)],
+    [
+        ("exact", torch.float32, 2e-6),
+        ("fixed", torch.float32, 2e-6),
+        ("tensor", torch.float16, 2e-3),
+        ("exact", torch.float64, 1e-11),
+    ],
 )
 @pytest.mark.parametrize("case", CASES)
 def test_gradients_are_right_and_the_forward_pass_keeps_its_bits(case, mode, dtype, error, place):
@@ -146,6 +155,35 @@ def test_attention_with_dropout_has_the_gradients_of_its_parts(seed, place, monk
     monkeypatch.setattr(dropped_attention, "_MOST_SCORES", 80)
     in_pieces = run(lambda *x: attend(*x, dropout_p=0.3))
     assert list(map(digest, in_pieces)) == list(map(digest, whole))
+
+
+@everywhere
+def test_a_query_that_sees_only_one_key_gets_no_gradient(place):
+    given = arguments([(2, 1, 300), (2, 4, 300), (2, 4, 300)], place)
+    with reproducible(grad=True):
+        _, of_query, of_key, _ = gradients(lambda *x: attend(*x, is_causal=True), given)
+    assert not of_query.any()
+    assert not of_key.any()
+
+
+def test_rrelus_gradient_is_the_slope_that_it_drew():
+    (x,) = arguments([(99,)])
+    with reproducible(seed=1, grad=True):
+        y = F.rrelu(x, training=True)
+        y.sum().backward()
+    assert torch.equal(x.grad * x, y)
+    assert len(x.grad.unique()) > 30
+
+
+@everywhere
+def test_the_backward_pass_runs_on_the_blocks_thread(place):
+    (x,), threads = arguments([(3,)], place), []
+    x.register_hook(lambda _: threads.append(threading.get_ident()))
+    with reproducible(grad=True):
+        x.exp().sum().backward()
+        with pytest.raises(NotImplementedError, match="_cdist_backward"):
+            torch.cdist(x[None], x[None] * 2).sum().backward()
+    assert threads == [threading.get_ident()]
 
 
 @pytest.mark.parametrize("function", [lambda x: attend(x, x, x), lambda x: F.layer_norm(x, [4])])

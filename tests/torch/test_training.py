@@ -51,6 +51,21 @@ def test_every_form_of_an_optimizer_gives_the_same_bits(name, dtype, place):
     assert (first - truth).norm() / truth.norm() < 4 * torch.finfo(dtype).eps
 
 
+@everywhere
+@pytest.mark.parametrize("foreach", [False, True])
+def test_the_functional_adamw_has_the_optimizers_bits(foreach, place):
+    from torch.optim.adamw import adamw
+
+    weight, grad = torch.nn.Parameter(seeded((999,), 1, place)), seeded((999,), 2, place)
+    lists = [[weight.detach().clone()], [grad], [grad * 0], [grad * 0], [], [torch.tensor(0.0)]]
+    settings = {"lr": 0.3, "weight_decay": 0.1, "eps": 1e-8, "amsgrad": False, "maximize": False}
+    weight.grad = grad
+    with reproducible():
+        torch.optim.AdamW([weight], **settings).step()
+        adamw(*lists, foreach, beta1=0.9, beta2=0.999, **settings)
+    assert digest(lists[0][0]) == digest(weight)
+
+
 def test_other_threads_and_later_code_get_pytorchs_own_functions():
     before = torch.get_rng_state, sys.modules["torch.optim.adam"].adam
     plain = digest(steps("AdamW", "cpu"))
@@ -137,9 +152,9 @@ def loss_of(model, tokens):
 
 
 TRAINED = {
-    "float32 exact": "e2b35f1848c9ec4c",
-    "float32 fixed": "de5c7843d8cb34d1",
-    "bfloat16 tensor": "f16e2786a8bd4bca",
+    "float32 exact": "e5278d866c6e20fe",
+    "float32 fixed": "9d0011d3b98470ef",
+    "bfloat16 tensor": "9b57460fd60bd22a",
 }
 
 

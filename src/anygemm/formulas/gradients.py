@@ -99,21 +99,15 @@ def dropped_weights(scores: Value, mask: Value, *dropout: Value) -> Value:
 
 
 @typed
-def inner(x: Value, y: Value) -> Value:
-    return total(x.to("float64") * y.to("float64"))
+def of_scores(scores: Value, mask: Value, slope: Value, *dropout: Value) -> tuple[Value, Value]:
+    """The weights again, and the gradient of the scores, from that of the weights after dropout.
 
-
-@typed
-def of_scores(
-    scores: Value, mask: Value, slope: Value, level: Value, *dropout: Value
-) -> tuple[Value, Value]:
-    """The weights again, and the gradient of the scores.
-
-    `slope` is the gradient of the weights after dropout, and `level` is its mean under them, which
-    is the inner product of the row's result and that result's gradient.
+    The row's mean slope is also the inner product of its result and that result's gradient. But
+    the roundings of that would not cancel, which shows where one key has nearly all the weight.
     """
     weights = _weights(scores, mask)
-    return _dropped(weights, dropout), weights * (_dropped(slope, dropout) - level)
+    slope = _dropped(slope, dropout).to("float64")
+    return _dropped(weights, dropout), of_softmax(slope, weights.to("float64"))
 
 
 @typed

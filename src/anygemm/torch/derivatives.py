@@ -173,16 +173,16 @@ class _Attention(torch.autograd.Function):
         else:
             ctx.dropout = ()
             out = whole(aten.scaled_dot_product_attention.default, *given, p, is_causal, **options)
-        ctx.save_for_backward(*given, out)
+        ctx.save_for_backward(*given)
         return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         _check_block(ctx.strict, once="attention")
-        *given, out = ctx.saved_tensors
+        given = ctx.saved_tensors
         call = as_rule(dropped_attention.prepare, *given, ctx.is_causal, **ctx.options)
         of_mask = ctx.needs_input_grad[-1]
-        found = as_rule(dropped_attention.differentiate, call, ctx.dropout, out, grad, of_mask)
+        found = as_rule(dropped_attention.differentiate, call, ctx.dropout, grad, of_mask)
         for at in (1, 2) if ctx.options.get("enable_gqa") else ():
             if (heads := given[at].shape[-3]) != found[at].shape[-3]:
                 found[at] = found[at].unflatten(-3, (heads, -1)).sum(-3)
@@ -199,7 +199,7 @@ def _attention(
     **options: Any,
 ) -> Any:
     if not dropped_attention.takes(q, k, v):
-        return NotImplemented
+        return dropped_attention.in_float64(q, k, v, mask, p, causal, **options)
     return _Attention.apply(options, p, causal, q, k, v, mask)
 
 

@@ -60,6 +60,15 @@ def prepare(
     return Attention(query, key, value, 0.0 if mask is None else mask.expand(shape), scale)
 
 
+def in_float64(*given: Any, **options: Any) -> Tensor:
+    """From ops that follow a block's rules, and that autograd can follow."""
+    query, key, value, mask, p, is_causal = given + (None, 0.0, False)[len(given) - 3 :]
+    if not query.dtype == key.dtype == value.dtype == torch.float64:
+        return NotImplemented
+    q, k, v, mask, scale = prepare(query, key, value, mask, is_causal, **options)
+    return torch.dropout(torch._safe_softmax(q @ k.mT * scale + mask, -1), p, True) @ v
+
+
 def _for_each_head(x: Tensor, heads: int) -> Tensor:
     if not x.shape[-3] or heads % x.shape[-3]:
         raise RuntimeError(f"{heads} query heads cannot share {x.shape[-3]} key or value heads")
@@ -84,17 +93,16 @@ def attend(call: Attention, dropout: tuple[Any, ...]) -> Tensor:
 
 
 def differentiate(
-    call: Attention, dropout: tuple[Any, ...], out: Tensor, grad: Tensor, of_mask: bool
+    call: Attention, dropout: tuple[Any, ...], grad: Tensor, of_mask: bool
 ) -> list[Tensor]:
     """The float32 gradients of the query, the key, the value and, if asked, the mask."""
-    level = rows.apply(gradients.inner, out, grad)
-    return _in_pieces(partial(_gradients, of_mask), (*call, grad, level, *dropout))
+    return _in_pieces(partial(_gradients, of_mask), (*call, grad, *dropout))
 
 
 def _gradients(of_mask: bool, *arguments: Any) -> list[Tensor]:
-    q, k, v, mask, scale, grad, level, *dropout = arguments
+    q, k, v, mask, scale, grad, *dropout = arguments
     scores, slope = _product(q, k.mT, scale), _product(grad, v.mT)
-    rows.apply(gradients.of_scores, scores, mask, slope, level, *dropout, out=(scores, slope))
+    rows.apply(gradients.of_scores, scores, mask, slope, *dropout, out=(scores, slope))
     found = [_product(slope, k, scale), _product(slope.mT, q, scale), _product(scores.mT, grad)]
     return [*found, slope] if of_mask else found
 

@@ -59,7 +59,7 @@ def _set_state(usual: Callable[[Tensor], None], new_state: Tensor) -> None:
 
 _STAND_INS: dict[tuple[str, str], Callable[..., Any]] = {
     **{(f"torch.optim.{name}", name): _one_at_a_time for name in _OPTIMIZERS.split()},
-    ("torch.optim.adam", "adam"): _adam,
+    **{(f"torch.optim.{module}", "adam"): _adam for module in ("adam", "adamw")},
     # The fused path is one op, which each device computes in its own way.
     ("torch.backends.mha", "get_fastpath_enabled"): lambda usual: False,
     ("torch.nn.init", "_no_grad_trunc_normal_"): _truncated_normal,

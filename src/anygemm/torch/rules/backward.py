@@ -34,7 +34,16 @@ def _gelu(grad: Tensor, x: Tensor, *, approximate: str = "none") -> Tensor:
 
 @rule("threshold_backward")
 def _threshold(grad: Tensor, x: Tensor, threshold: float) -> Tensor:
+    if threshold == 0:  # Devices round any other to x's type in their own ways.
+        return torch.ops.aten.threshold_backward(grad, x, 0)
     return torch.where(x <= threshold, 0, grad)
+
+
+@composed("rrelu_with_noise_backward")
+def _leaky_at_random(
+    grad: Tensor, x: Tensor, noise: Tensor, lower: float, upper: float, training: bool, _: bool
+) -> Tensor:
+    return grad * noise if training else torch.where(x > 0, grad, grad * ((lower + upper) / 2))
 
 
 def _along(formula: Formula, grad: Tensor, y: Tensor, dim: int, dtype: torch.dtype) -> Tensor:
@@ -62,6 +71,13 @@ def _select(grad: Tensor, shape: Sequence[int], dim: int, index: int) -> Tensor:
     return whole
 
 
+@rule("masked_scatter_backward")
+def _masked_scatter(grad: Tensor, mask: Tensor, shape: Sequence[int]) -> Tensor:
+    taken, whole = grad.masked_select(mask), grad.new_zeros(shape)
+    whole.view(-1)[: len(taken)] = taken
+    return whole
+
+
 @composed("nll_loss_backward", "nll_loss2d_backward")
 def _likelihood(
     grad: Tensor,
@@ -76,9 +92,9 @@ def _likelihood(
     classes = torch.where(counts, target, 0).long()
     slope = -(grad / total_weight if reduction == 1 else grad)
     slope = torch.where(counts, slope if weight is None else slope * weight[classes], 0)
-    if x.ndim == 1:
-        return x.new_zeros(x.shape).scatter_(0, classes.reshape(1), slope.reshape(1))
-    return x.new_zeros(x.shape).scatter_(1, classes.unsqueeze(1), slope.unsqueeze(1))
+    axis = min(x.ndim - 1, 1)
+    every = torch.arange(x.shape[axis], device=x.device).view(-1, *[1] * (x.ndim - 2))
+    return torch.where(every == classes.unsqueeze(axis), slope.unsqueeze(axis), 0)
 
 
 def of_factors(

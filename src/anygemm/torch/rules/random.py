@@ -237,6 +237,9 @@ def _attention(
     return dropped_attention.attend(call, dropped_attention.draw(call, p))
 
 
+composed("scaled_dot_product_attention")(dropped_attention.in_float64)
+
+
 @composed("rrelu_with_noise")
 def _leaky_at_random(
     x: Tensor,

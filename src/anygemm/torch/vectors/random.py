@@ -75,6 +75,11 @@ def _dropout(x: Inputs) -> Any:
     )
 
 
+@vector("attention in float64", kinds=["float64 exact"], seed=3)
+def _attention(x: Inputs) -> Any:
+    return F.scaled_dot_product_attention(*x(3, 2, 3, 9, 8), x(9, 9) > 0.6, 0.3)
+
+
 @vector("a generator", kinds=["float32 exact"])
 def _generator(x: Inputs) -> Any:
     generator = torch.Generator(x.device).manual_seed(7)

@@ -9,6 +9,9 @@ from torch.nn import functional as F
 
 from .cases import KINDS, Inputs, vector
 
+#: These show the bits that rounding to 16 or 32 would hide.
+_WITH_DOUBLES = (*KINDS, "float32 tensor", "float64 exact")
+
 
 def _gradients(x: Inputs, function: Callable[..., Tensor], *shapes: tuple[int, ...]) -> Any:
     given = [x.weight(*shape) for shape in shapes]
@@ -25,7 +28,7 @@ def _products(x: Inputs) -> Any:
     )
 
 
-@vector("activations", grad=True)
+@vector("activations", kinds=_WITH_DOUBLES, grad=True)
 def _activations(x: Inputs) -> Any:
     given, grad = x.scales().requires_grad_(), x(1024)
     found = [f(given) for f in (torch.tanh, torch.sigmoid, F.silu, F.gelu, F.relu)]
@@ -33,7 +36,7 @@ def _activations(x: Inputs) -> Any:
     return [torch.autograd.grad(y, given, grad) for y in found]
 
 
-@vector("softmax and losses", grad=True)
+@vector("softmax and losses", kinds=_WITH_DOUBLES, grad=True)
 def _losses(x: Inputs) -> Any:
     target, weight = x.integers(9, 6), x(9).abs()
     return (
@@ -41,10 +44,11 @@ def _losses(x: Inputs) -> Any:
         _gradients(x, lambda z: F.cross_entropy(z, target, weight, ignore_index=3), (6, 9)),
         _gradients(x, lambda z: F.cross_entropy(z, target.view(2, 3)), (2, 9, 3)),
         _gradients(x, lambda z: z[1:, 2], (4, 5)),
+        _gradients(x, lambda z, w: z.masked_scatter(target > 3, w), (2, 6), (3, 5)),
     )
 
 
-@vector("norms", grad=True)
+@vector("norms", kinds=_WITH_DOUBLES, grad=True)
 def _norms(x: Inputs) -> Any:
     shapes = (3, 5, 20), (20,), (20,)
     return (
@@ -54,13 +58,14 @@ def _norms(x: Inputs) -> Any:
     )
 
 
-@vector("attention and dropout", grad=True, seed=1)
+@vector("attention and dropout", kinds=_WITH_DOUBLES, grad=True, seed=1)
 def _attention(x: Inputs) -> Any:
     attend, q, kv = F.scaled_dot_product_attention, (2, 4, 9, 16), (2, 2, 9, 16)
     return (
         _gradients(x, lambda *z: attend(*z, is_causal=True, enable_gqa=True), q, kv, kv),
         _gradients(x, lambda *z: attend(*z, dropout_p=0.25), q, q, q, (9, 9)),
         _gradients(x, F.dropout, (40,)),
+        _gradients(x, lambda z: F.rrelu(z, training=True) + F.rrelu(z), (40,)),
     )
 
 
@@ -75,7 +80,7 @@ def _steps(x: Inputs, kind: Any, **settings: Any) -> Any:
     return weights
 
 
-@vector("optimizers", grad=True)
+@vector("optimizers", kinds=_WITH_DOUBLES, grad=True)
 def _optimizers(x: Inputs) -> Any:
     return (
         _steps(x, torch.optim.AdamW),
