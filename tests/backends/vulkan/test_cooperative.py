@@ -94,6 +94,13 @@ def test_random_views(vulkan):
             assert_same(ag.matmul(x, y, out_dtype=F32).numpy() + F32.type(0), a @ b + F32.type(0))
 
 
+def test_a_lone_column_is_read_where_it_lies(vulkan):
+    a, b = values((19, 72), 1, F16), values((72, 1), 2, F16)
+    with force(vulkan, small(vulkan)):
+        assert "aligned" not in ag.explain(a, b, device=vulkan)
+        assert_close(ag.matmul(a, b, device=vulkan), a, b)
+
+
 def test_a_result_may_replace_c_in_rows_that_start_anywhere(vulkan):
     rng = np.random.default_rng(0)
     a, b, c = (rng.integers(-4, 5, shape).astype(F16) for shape in ((21, 40), (40, 23), (21, 23)))

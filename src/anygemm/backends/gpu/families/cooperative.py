@@ -113,10 +113,22 @@ class Cooperative(OnUnits, TensorCores):
     def takes(self, problem: Problem) -> bool:
         return self.has_type(problem.a.dtype) and super().takes(problem)
 
+    def reads_by_rows(self, problem: Problem) -> tuple[bool, bool]:
+        return super().reads_by_rows(_upright(problem))
+
+    def misplaced(self, problem: Problem) -> tuple[str, ...]:
+        return super().misplaced(_upright(problem))
+
     def access(self, role: str, problem: Problem) -> Access:
         # A lone row has no alignment to show, and `misplaced` has vouched for the rest.
         found = super().access(role, problem)
         return found._replace(vector=True) if role in ("a", "b") else found
+
+
+def _upright(problem: Problem) -> Problem:
+    """A lone column is one line. Read as rows of one value, it would need a copy of eight."""
+    lone = problem.n == 1 and problem.b.row == 1
+    return problem._replace(b=problem.b._replace(col=0)) if lone else problem
 
 
 @dataclass(frozen=True)
