@@ -263,6 +263,25 @@ def test_ops_outside_the_graph_are_refused(function):
     torch.testing.assert_close(y, function(x))
 
 
+def test_a_function_that_dynamo_gives_up_is_refused():
+    def function(x):
+        for _ in range(2):
+            x = hidden(x).tanh()
+        return x
+
+    x, quick = torch.ones(2, 2), compiled(function)
+    for _ in range(2):
+        with pytest.raises(NotImplementedError, match="no graph"):
+            quick(x)
+    with pytest.raises(TypeError, match="exp"):
+        quick("its own error comes first")
+    with reproducible():
+        assert torch.equal(quick(x), function(x))
+    with pytest.warns(RuntimeWarning, match="no graph"):
+        torch.compile(function, backend="anygemm", options={"strict": False})(x)
+    assert torch.equal(torch.compile(function, backend="eager")(x), function(x))
+
+
 def test_it_is_never_left_to_plain_pytorch():
     """Not after many variants, nor while another thread has a block open."""
     x = seeded((7, 300), 1)

@@ -27,7 +27,8 @@ def register(weight: Packed) -> int:
 def linear(x: torch.Tensor, bias: torch.Tensor | None, number: int, mode: str) -> torch.Tensor:
     """`x @ weight + bias` in x's type."""
     ops._refuse_forward_mode()
-    if torch.compiler.is_exporting() or torch.jit.is_tracing():
+    # In PyTorch 2.11, `is_exporting()` is true under `torch.compile` as well.
+    if torch.compiler._is_exporting_flag or torch.jit.is_tracing():
         raise NotImplementedError("a packed weight cannot leave this process in a graph")
     if not torch.compiler.is_compiling():
         out = repeats.past_the_op(x, _weights[number], mode, getattr(x, "dtype", None), bias)

@@ -13,6 +13,8 @@ class _Running(threading.local):
     block: Any = None
     #: While a graph is being compiled, what takes down its steps.
     recorder: Any = None
+    #: How many compiled graphs it has begun to run.
+    graphs = 0
 
 
 running = _Running()

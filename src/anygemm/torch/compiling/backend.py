@@ -29,7 +29,9 @@ def backend(
 def register() -> None:
     """Dynamo finds an installed package by its entry point, with no need to be imported here."""
     if not entry_points(group="torch_dynamo_backends", name="anygemm"):
-        torch._dynamo.register_backend(backend, name="anygemm")
+        from . import entry  # late, because it imports Dynamo
+
+        torch._dynamo.register_backend(entry.backend, name="anygemm")
 
 
 class _Compiled:
@@ -41,6 +43,7 @@ class _Compiled:
         self._programs: dict[Hashable, Callable[[Sequence[Any]], Any]] = {}
 
     def run(self, *inputs: Any) -> Any:
+        running.graphs += 1
         check_thread()
         if torch._C._is_any_autocast_enabled():
             raise NotImplementedError(
@@ -89,14 +92,18 @@ class _Compiled:
         config.recompile_limit = max(config.recompile_limit, config.accumulated_recompile_limit)
         config.fail_on_recompile_limit_hit = not config.suppress_errors
         if self._gap:
-            message = f"PyTorch would run part of this function by itself, {self._gap}"
-            if self._options.get("strict", True):
-                raise NotImplementedError(
-                    f"{message}\nCompile a part that has no graph break, call the function in a "
-                    "reproducible() block, or pass options={'strict': False}"
-                )
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
+            object_to_gap(self._gap, self._options)
             self._gap = None
+
+
+def object_to_gap(why: str, options: Mapping[str, Any]) -> None:
+    message = f"PyTorch would run ops of this function by itself, {why}"
+    if options.get("strict", True):
+        raise NotImplementedError(
+            f"{message}\nCompile a part that has no graph break, call the function in a "
+            "reproducible() block, or pass options={'strict': False}"
+        )
+    warnings.warn(message, RuntimeWarning, stacklevel=3)
 
 
 def _gap(graph: Any) -> str | None:
