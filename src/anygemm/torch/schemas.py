@@ -11,6 +11,16 @@ from .rules.moves import PORTABLE
 from .rules.table import RULES, Rule
 
 COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_aten = torch.ops.aten
+#: The commonest ops that pass through. These take the same arguments, in half the time.
+_QUICK = {
+    _aten.cat.default: torch.cat,
+    _aten.reshape.default: torch.reshape,
+    _aten.to.dtype: torch._C.TensorBase.to,
+    _aten.transpose.int: torch.transpose,
+    _aten.unsqueeze.default: torch.unsqueeze,
+    _aten.view.default: torch._C.TensorBase.view,
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +77,7 @@ def describe(func: Any) -> Op:
         rules += [(rule, in_place or bool(outs)) for rule in RULES.get(key, ())]
     op = OPS[id(func)] = Op(
         func=func,
-        run=func._op if type(func) is torch._ops.OpOverload else func,
+        run=_QUICK.get(func) or (func._op if type(func) is torch._ops.OpOverload else func),
         name=name,
         portable=portable,
         casting=name in casts.CASTING,

@@ -51,8 +51,10 @@ def _common(args: tuple[Any, ...]) -> torch.dtype | None:
 
 
 def _destination(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> torch.dtype | None:
-    given = (kwargs.get("dtype"), kwargs.get("out"))
-    for x in (*given, *(args[1:] if name in ("to", "type_as") else ()), args[0]):
-        if isinstance(x, torch.dtype | Tensor):
-            return getattr(x, "dtype", x)
+    given = (kwargs.get("dtype"), kwargs.get("out")) if kwargs else ()
+    for x in (*given, *args[1:], args[0]) if name in ("to", "type_as") else (*given, args[0]):
+        if type(x) is torch.dtype:
+            return x
+        if isinstance(x, Tensor):
+            return x.dtype
     return None if name in ("cat", "stack") else torch.get_default_dtype()

@@ -96,13 +96,14 @@ def _in_float32(name: str) -> Formula:
 
 def _arithmetic(name: str, in_place: bool, x: Any, y: Any, alpha: float = 1) -> Any:
     """PyTorch's own is one rounding, unless it fuses alpha or narrows a scalar to 16 bits first."""
-    dtype = torch.result_type(x, y)
+    alike = getattr(x, "dtype", 0) is getattr(y, "dtype", 1)
+    dtype = x.dtype if alike else torch.result_type(x, y)
     if dtype.is_complex or (in_place and not _fits(x, dtype, y)):
         return NotImplemented
     op = getattr(Tensor, f"{name}_") if in_place else getattr(torch, name)
     if not dtype.is_floating_point:
         return op(x, y) if alpha == 1 else op(x, y, alpha=alpha)
-    if alpha == 1 and (dtype in _WIDE or getattr(x, "dtype", 0) == getattr(y, "dtype", 1)):
+    if alpha == 1 and (alike or dtype in _WIDE):
         return op(x, y)
     tensors = [z for z in (x, y) if isinstance(z, Tensor)]
     if dtype in DEFINED and len({z.device for z in tensors}) == 1:
