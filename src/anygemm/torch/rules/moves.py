@@ -72,7 +72,7 @@ def _magnitude(x: Tensor) -> Tensor:
 
 @rule("scatter")
 def _scatter(x: Tensor, dim: int, index: Tensor, source: Operand, **reduce: str) -> Tensor:
-    return NotImplemented if reduce else aten.scatter(x, dim, index, source)
+    return NotImplemented if reduce else x.scatter(dim, index, source)
 
 
 @rule("put")
@@ -98,5 +98,6 @@ def _round(x: Tensor) -> Tensor:
 _EXTREMES = """
     amax amin aminmax clamp clamp_max clamp_min fmax fmin hardtanh max maximum min minimum relu
 """
+# PyTorch 2.11's `aten.max` and the like print each tensor that an overload rejects, and so wait for it.
 for _name in _EXTREMES.split():
-    rule(_name)(partial(_extreme, getattr(aten, _name)))
+    rule(_name)(partial(_extreme, getattr(torch, _name, None) or getattr(aten, _name)))

@@ -74,19 +74,22 @@ struct Parameters {
     Word scans;
 };
 
+constexpr int SHARE = 2;
+
 struct Shared {
     u32 peaks[LINES];
-    Spot terms[THREADS];
+    Spot terms[THREADS / 32][16][SHARE];
 };
 
-// Neighbouring lanes take what are neighbours in the array. ALONG_K, a warp has 4 lines and a lane 4
-// terms of each. Otherwise a warp has 16 lines and 32 terms, and a lane 16 terms of one line.
+// A warp's load takes what are neighbours in the array. ALONG_K, a warp has 4 lines and a lane 4 terms
+// of each. Otherwise a lane has 16 terms of one line, and SHARE lanes side by side have that line: a
+// store of 16 bytes goes out a quarter of a warp at a time, and is slow unless it fills whole sectors.
 template <bool ALONG_K>
 INLINE void make_digits(const Operand& p, u32 block, bool scans, Shared& shared) {
-    constexpr int OWN = ALONG_K ? 4 : 1, RUN = 16 / OWN;
+    constexpr int OWN = ALONG_K ? 4 : 1, RUN = 16 / OWN, TOGETHER = ALONG_K ? 32 : SHARE;
     const u32 lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-    const u32 own = ALONG_K ? 4 * warp : warp % 2 * 16 + lane % 16;
-    const u32 ahead = ALONG_K ? 0 : warp / 2 * 32, run = ALONG_K ? 4 * lane : lane / 16 * 16;
+    const u32 own = ALONG_K ? 4 * warp : (warp % SHARE * 32 + lane) / SHARE;
+    const u32 ahead = ALONG_K ? 0 : warp / SHARE * SHARE * 16, run = lane % TOGETHER * RUN;
     const u32 part = p.parts.take_from(block);
     u32* const parts_peaks = p.peaks + i64(block) * p.parts.value * LINES;
     const u32 line = p.tiles.take_from(block) * LINES + own, group = block;
@@ -100,13 +103,16 @@ INLINE void make_digits(const Operand& p, u32 block, bool scans, Shared& shared)
     float x[OWN][RUN];
     const auto fetch = [&](u32 k) {
         if (!ALONG_K) {
-            // Half a warp wants the same terms, so each lane finds one for all.
+            // The warp's lines want the same terms, so its lanes share the finding.
             __syncwarp();
-            shared.terms[threadIdx.x] = p.terms.find(k + lane);
+            UNROLL for (int first = 0; first < 16; first += 32 / SHARE) {
+                const u32 j = first + lane / SHARE;
+                shared.terms[warp][j][lane % SHARE] = p.terms.find(k + run + j);
+            }
             __syncwarp();
         }
         UNROLL for (int j = 0; j < RUN; ++j) {
-            const Spot term = ALONG_K ? p.terms.find(k + run + j) : shared.terms[32 * warp + run + j];
+            const Spot term = ALONG_K ? p.terms.find(k + run + j) : shared.terms[warp][j][lane % SHARE];
             UNROLL for (int i = 0; i < OWN; ++i) {
                 bool inside = true;
                 UNROLL for (int d = 0; d < DIMS; ++d) inside &= lines[i].at[d] + term.at[d] < p.sizes[d];
@@ -126,7 +132,7 @@ INLINE void make_digits(const Operand& p, u32 block, bool scans, Shared& shared)
             }
         }
         UNROLL for (int i = 0; i < OWN; ++i) {
-            UNROLL for (int gap = 16; gap >= (ALONG_K ? 1 : 16); gap /= 2) peaks[i] = max(peaks[i], __shfl_xor_sync(~0u, peaks[i], gap));
+            UNROLL for (int gap = 1; gap < TOGETHER; gap *= 2) peaks[i] = max(peaks[i], __shfl_xor_sync(~0u, peaks[i], gap));
             if (run == 0) atomicMax(&shared.peaks[own + i], peaks[i]);
         }
     } else {
@@ -142,7 +148,8 @@ INLINE void make_digits(const Operand& p, u32 block, bool scans, Shared& shared)
     u32* const headers = p.digits + (i64(group) * p.lines.count + line) * p.pitch;
     UNROLL for (int i = 0; i < OWN; ++i) {
         peaks[i] = shared.peaks[own + i];
-        if (start + run == 0 && line + i < p.lines.count) headers[i * p.pitch] = peaks[i];
+        if (start + run >= HEADER || line + i >= p.lines.count) continue;
+        *reinterpret_cast<Run<u32, RUN / 4>*>(headers + i * p.pitch + run / 4) = {peaks[i]};
     }
     // Backwards, since what was read last is the likeliest to be in the cache, or in the registers.
     bool is_held = whole;
