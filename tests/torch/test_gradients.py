@@ -97,16 +97,27 @@ def test_gradients_are_right_and_the_forward_pass_keeps_its_bits(case, mode, dty
         assert (x.cpu() - truth).norm() <= error * truth.norm()
 
 
-def test_a_product_has_second_derivatives():
+@everywhere
+def test_fixed_keeps_the_tiny_gradients_of_a_vocabulary(place):
+    x, weight = (torch.nn.Parameter(torch.ones(rows, 2, device=place)) for rows in (1, 20_001))
+    grad = torch.full((1, 20_001), 2.0**-25, device=place)
+    grad[0, -1] = -1
+    with reproducible("fixed", grad=True):
+        F.linear(x, weight).backward(grad)
+    assert x.grad.tolist() == [[20_000 * 2.0**-25 - 1] * 2]
+
+
+@pytest.mark.parametrize(("outputs", "error"), [(3, 2e-6), (20_000, 20_000**0.5 * 2**-24)])
+def test_a_product_has_second_derivatives(outputs, error):
     def penalty(x, w):
         (slope,) = torch.autograd.grad(F.linear(x, w).square().sum(), x, create_graph=True)
         return slope
 
-    truths = gradients(penalty, arguments([(5, 7), (3, 7)], dtype=torch.float64))
+    truths = gradients(penalty, arguments([(5, 7), (outputs, 7)], dtype=torch.float64))
     with reproducible("fixed", grad=True):
-        found = gradients(penalty, arguments([(5, 7), (3, 7)]))
+        found = gradients(penalty, arguments([(5, 7), (outputs, 7)]))
     for x, truth in zip(found, truths, strict=True):
-        assert (x - truth).norm() < 2e-6 * truth.norm()
+        assert (x - truth).norm() < error * truth.norm()
 
 
 @everywhere

@@ -15,7 +15,7 @@ from torch._C import DispatchKey, DispatchKeySet
 from torch.nn.functional import linear
 
 from ..formulas import gradients
-from . import dropped_attention, rows
+from . import dropped_attention, ops, rows
 from .rules.backward import of_factors
 from .running import running
 from .threads import open_block
@@ -26,6 +26,7 @@ aten = torch.ops.aten
 KEY_NAME = "TESTING_ONLY_GenericMode"
 KEY = torch._C._parse_dispatch_key(KEY_NAME)
 _ABOVE = DispatchKeySet(KEY) | DispatchKeySet(DispatchKey.AutogradFunctionality)
+_WIDEST_IN_FIXED = 1 << 14
 
 
 def whole(func: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -76,6 +77,18 @@ def _scaled(x: Tensor, factor: float) -> Tensor:
     return x if factor == 1 else x * factor
 
 
+def _back_through(grad: Tensor, weight: Tensor) -> Tensor:
+    """The gradient of what was multiplied by a K x N weight.
+
+    Over a vocabulary, a row of `grad` is one large entry and very many tiny ones of the other sign.
+    `fixed` would round those to 0, and leave GPT-2's gradients with 20 times float32's error.
+    """
+    block, is_wide = open_block(), grad.shape[-1] > _WIDEST_IN_FIXED
+    if is_wide and block and block.mode == "fixed" and grad.dtype != torch.float64:
+        return ops.linear(grad, weight, mode="exact")
+    return linear(grad, weight)
+
+
 class _Product(torch.autograd.Function):
     """`alpha * a @ b + beta * c`, where `linear` holds b transposed.
 
@@ -106,7 +119,7 @@ class _Product(torch.autograd.Function):
         grad = grad.unsqueeze(-2) if is_row else grad
         if b is not None:
             b = b.unsqueeze(-1) if is_column else b.t() if ctx.is_linear else b
-            of_a = linear(grad, b) if ctx.has_weight else grad @ b.mT
+            of_a = _back_through(grad, b) if ctx.has_weight else grad @ b.mT
         if a is not None:
             a = a.unsqueeze(0) if is_row else a
             if ctx.ranks[1] <= 2:

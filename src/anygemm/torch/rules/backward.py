@@ -35,7 +35,7 @@ def _gelu(grad: Tensor, x: Tensor, *, approximate: str = "none") -> Tensor:
 @rule("threshold_backward")
 def _threshold(grad: Tensor, x: Tensor, threshold: float) -> Tensor:
     if threshold == 0:  # Devices round any other to x's type in their own ways.
-        return torch.ops.aten.threshold_backward(grad, x, 0)
+        return torch.ops.aten.threshold_backward.default(grad, x, 0)
     return torch.where(x <= threshold, 0, grad)
 
 
@@ -61,7 +61,7 @@ def _dropout(grad: Tensor, kept: Tensor, scale: float) -> Tensor:
 
 @rule("slice_backward")
 def _slice(grad: Tensor, shape: Sequence[int], *where: int) -> Tensor:
-    torch.ops.aten.slice(whole := grad.new_zeros(shape), *where).copy_(grad)
+    torch.ops.aten.slice.Tensor(whole := grad.new_zeros(shape), *where).copy_(grad)
     return whole
 
 

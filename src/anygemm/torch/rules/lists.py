@@ -14,11 +14,13 @@ _NAMES = dict.fromkeys(
     abs add addcdiv addcmul clamp_max clamp_min div exp lerp log mul neg pow reciprocal rsqrt
     sigmoid sign sqrt sub tanh
     """.split()  # noqa: SIM905
-) | {"maximum": "clamp_min", "minimum": "clamp_max", "norm": "linalg_vector_norm", "max": None}
+) | {"maximum": "clamp_min", "minimum": "clamp_max", "norm": None, "max": None}
 
 
 def _each(name: str, *given: Any, **options: Any) -> list[Tensor] | None:
-    op, count = getattr(torch.ops.aten, name), max(len(x) for x in given if isinstance(x, list))
+    op = getattr(Tensor if name.endswith("_") else torch, name)
+    op = torch.linalg.vector_norm if name == "norm" else op
+    count = max(len(x) for x in given if isinstance(x, list))
     if any(isinstance(x, list) and len(x) != count for x in given):
         raise RuntimeError(f"the lists of _foreach_{name} must be of one length")
     scales = name.startswith("addc") and len(given) == 4

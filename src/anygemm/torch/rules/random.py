@@ -13,8 +13,6 @@ from ...formulas.trace import Formula, Value, fold_max, typed
 from .. import dropped_attention, rows, seeds
 from .table import composed, rule
 
-aten = torch.ops.aten
-
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 _INTEGERS = (torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 _SPARE = torch.Generator("cpu")
@@ -54,14 +52,14 @@ def _uniform_of(dtype: torch.dtype) -> Formula:
 
 @rule("uniform_")
 def _uniform(x: Tensor, low: float = 0, high: float = 1, *, generator: Any = None) -> Tensor:
-    _check(aten.uniform_, x, low, high)
+    _check(Tensor.uniform_, x, low, high)
     fill(_uniform_of(x.dtype.to_real()), _parts(x), generator, float(low), float(high))
     return x
 
 
 @rule("normal_")
 def _normal(x: Tensor, mean: float = 0, std: float = 1, *, generator: Any = None) -> Tensor:
-    _check(aten.normal_, x, mean, std)
+    _check(Tensor.normal_, x, mean, std)
     std = std / math.sqrt(2) if x.is_complex() else std
     fill(random.normal, _parts(x), generator, float(mean), float(std))
     return x
@@ -76,7 +74,7 @@ def _normal_about(mean: Any, std: Any = 1.0, *, generator: Any = None) -> Tensor
     if isinstance(std, Tensor):
         _require(std >= 0, "normal expects all elements of std >= 0.0")
     else:
-        _check(aten.normal_, mean, 0, std)
+        _check(Tensor.normal_, mean, 0, std)
     out = tensors[0].new_empty(torch.broadcast_shapes(*(x.shape for x in tensors)))
     return fill(random.normal, out, generator, mean, std)
 
@@ -93,11 +91,11 @@ def _plain(
     return fill(formula, x, generator, *map(float, given + usual[len(given) :]))
 
 
-rule("exponential_")(partial(_plain, aten.exponential_, random.exponential, (1,)))
-rule("log_normal_")(partial(_plain, aten.log_normal_, random.log_normal, (1, 2)))
-rule("cauchy_")(partial(_plain, aten.cauchy_, random.cauchy, (0, 1)))
-rule("geometric_")(partial(_plain, aten.geometric_, random.geometric, ()))
-rule("bernoulli_.float")(partial(_plain, aten.bernoulli_, random.bernoulli, (0.5,)))
+rule("exponential_")(partial(_plain, Tensor.exponential_, random.exponential, (1,)))
+rule("log_normal_")(partial(_plain, Tensor.log_normal_, random.log_normal, (1, 2)))
+rule("cauchy_")(partial(_plain, Tensor.cauchy_, random.cauchy, (0, 1)))
+rule("geometric_")(partial(_plain, Tensor.geometric_, random.geometric, ()))
+rule("bernoulli_.float")(partial(_plain, Tensor.bernoulli_, random.bernoulli, (0.5,)))
 
 
 @rule("bernoulli_.Tensor")
@@ -115,7 +113,7 @@ def _new_bernoulli(x: Tensor, p: Any = None, *, generator: Any = None) -> Tensor
 
 @rule("random_")
 def _integers(x: Tensor, *bounds: int | None, generator: Any = None) -> Tensor:
-    _check(aten.random_, x, *bounds)
+    _check(Tensor.random_, x, *bounds)
     low, high = bounds if len(bounds) == 2 else (0, *bounds, None)[:2]
     if x.is_floating_point():
         # Up to here the type holds every integer, so that none is rounded up to `high`.
@@ -207,7 +205,7 @@ def _multinomial(p: Tensor, count: int, replacement: bool = False, *, generator:
 def _dropout(x: Tensor, p: float, train: bool) -> Tensor:
     """PyTorch's own has one way for the CPU and another for CUDA."""
     seeds.dropout_rate(p)
-    return aten.native_dropout(x, p, True)[0] if train and p else x
+    return torch.native_dropout(x, p, True)[0] if train and p else x
 
 
 @rule("native_dropout")

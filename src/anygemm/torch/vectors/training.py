@@ -28,6 +28,11 @@ def _products(x: Inputs) -> Any:
     )
 
 
+@vector("a vocabulary", kinds=["float32 fixed", "bfloat16 fixed"], grad=True)
+def _vocabulary(x: Inputs) -> Any:
+    return [_gradients(x, F.linear, (2, 3), (words, 3)) for words in (16384, 16385)]
+
+
 @vector("activations", kinds=_WITH_DOUBLES, grad=True)
 def _activations(x: Inputs) -> Any:
     given, grad = x.scales().requires_grad_(), x(1024)
