@@ -55,7 +55,8 @@ def digest(nest):
 
 
 def name_of(sample):
-    plain = [x for x in tree_leaves(sample) if isinstance(x, str | torch.dtype | None)]
+    kinds = str | int | float | torch.dtype | None
+    plain = [x if isinstance(x, kinds) else "" for x in tree_leaves(sample)]
     return digest([sample, [*repr([plain, *sample[1]]).encode()]])
 
 
@@ -138,7 +139,7 @@ def is_close(found, wanted, values=True):
     if [x.shape for x in found] != [x.shape for x in wanted]:
         return False
     for x, y in zip(found, wanted, strict=True) if values else ():
-        x, y = x.detach().cpu().to_dense(), y.detach().to_dense()
+        x, y = x.detach().cpu().to_dense(), y.detach().cpu().to_dense()
         if x.is_floating_point() or x.is_complex():
             least = 4 * torch.finfo(x.dtype).eps
             size = float(y.abs().nan_to_num(0, 0).max()) if y.numel() else 0
@@ -179,6 +180,8 @@ def survey(name, device="cpu", dtype="float32", mode="exact", form="plain", most
 
             def block(sample=sample, **seed):
                 there = moved(sample, device)
+                if name == "tensor_split":  # PyTorch wants its indices on the CPU.
+                    there = (there[0][0], *sample[0][1:]), there[1]
                 torch.manual_seed(0)
                 with reproducible(mode, **seed, **keywords):
                     return run(op, there)

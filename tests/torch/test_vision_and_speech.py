@@ -112,6 +112,15 @@ def test_a_model_has_one_digest_and_is_close_to_pytorch(name, mode, place):
 
 
 @everywhere
+@pytest.mark.usefixtures("fresh_dynamo")
+def test_a_compiled_resnet_has_the_same_digest(place):
+    model = torch.compile(small("resnet").to(place), backend="anygemm", options={"mode": "fixed"})
+    with torch.no_grad():
+        found = [logits("resnet", model, inputs("resnet", place))[-1] for _ in range(3)]
+    assert set(map(digest, found)) == {DIGESTS["resnet fixed"]}
+
+
+@everywhere
 @pytest.mark.parametrize("mode", MODES)
 def test_twenty_steps_of_a_resnet_end_in_one_digest(mode, place):
     assert digest(trained(mode, place)) == DIGESTS[f"training {mode}"]

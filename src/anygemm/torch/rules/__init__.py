@@ -13,6 +13,7 @@ from . import pooling as pooling
 from . import products as products
 from . import random as random
 from . import ranks as ranks
+from . import recurrences as recurrences
 from . import reductions as reductions
 from . import resizing as resizing
 from . import scatters as scatters
@@ -20,6 +21,7 @@ from . import unfolding as unfolding
 
 # isort: split
 # These add rare cases, such as float64, to ops of the files above, whose rules are tried first.
+from . import complexes as complexes
 from . import contractions as contractions
 from . import fourier as fourier
 from . import functions as functions

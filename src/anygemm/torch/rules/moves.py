@@ -18,19 +18,19 @@ aten = torch.ops.aten
 #: Besides views: ops that only move, compare or convert values, or whose result is exact.
 PORTABLE = frozenset(
     """
-    _assert_async _chunk_cat _conj_physical _local_scalar_dense _to_copy _unsafe_index _unsafe_view
-    alias_copy all any argmax argmin as_strided_copy as_strided_scatter block_diag bucketize cat
-    ceil channel_shuffle clone complex constant_pad_nd copy copysign count_nonzero cummax cummin
-    diag_embed diagonal_copy diagonal_scatter embedding empty empty_like empty_permuted
-    empty_strided eq equal expand_copy eye fill flip floor full full_like gather ge gt heaviside
-    index index_copy index_fill index_select is_nonzero is_pinned isfinite isin isinf isnan isneginf
-    isposinf item le lift_fresh lift_fresh_copy logical_and logical_not logical_or logical_xor lt
-    masked_fill masked_scatter masked_select nan_to_num narrow_copy ne new_empty new_empty_strided
-    new_full new_ones new_zeros nextafter nonzero nonzero_static ones ones_like permute_copy
-    pixel_shuffle pixel_unshuffle repeat repeat_interleave resize roll rot90 scalar_tensor
-    searchsorted select_scatter set sign signbit slice_scatter split_with_sizes_copy squeeze_copy
-    stack t_copy take transpose_copy tril triu trunc type_as unbind_copy unfold_copy unsafe_split
-    unsafe_split_with_sizes unsqueeze_copy view_copy where zero zeros zeros_like
+    _assert_async _chunk_cat _conj_physical _local_scalar_dense _pack_padded_sequence _to_copy
+    _unsafe_index _unsafe_view alias_copy all any argmax argmin as_strided_copy as_strided_scatter
+    block_diag bucketize cat ceil channel_shuffle clone complex constant_pad_nd copy copysign
+    count_nonzero cummax cummin diag_embed diagonal_copy diagonal_scatter embedding empty empty_like
+    empty_permuted empty_strided eq equal expand_copy eye fill flip floor full full_like gather ge
+    gt heaviside index index_copy index_fill index_select is_nonzero is_pinned isfinite isin isinf
+    isnan isneginf isposinf item le lift_fresh lift_fresh_copy logical_and logical_not logical_or
+    logical_xor lt masked_fill masked_scatter masked_select nan_to_num narrow_copy ne new_empty
+    new_empty_strided new_full new_ones new_zeros nextafter nonzero nonzero_static ones ones_like
+    permute_copy pixel_shuffle pixel_unshuffle repeat repeat_interleave resize roll rot90
+    scalar_tensor searchsorted select_scatter set sign signbit slice_scatter split_with_sizes_copy
+    squeeze_copy stack t_copy take transpose_copy tril triu trunc type_as unbind_copy unfold_copy
+    unsafe_split unsafe_split_with_sizes unsqueeze_copy view_copy where zero zeros zeros_like
     """.split()  # noqa: SIM905
 )
 #: Ops that compute in floats, and differently on each device, even where all they see is integers.
@@ -98,6 +98,6 @@ def _round(x: Tensor) -> Tensor:
 _EXTREMES = """
     amax amin aminmax clamp clamp_max clamp_min fmax fmin hardtanh max maximum min minimum relu
 """
-# PyTorch 2.11's `aten.max` and the like print each tensor that an overload rejects, and so wait for it.
+# In PyTorch 2.11, `aten.max` prints each tensor that an overload rejects, and so waits for it.
 for _name in _EXTREMES.split():
     rule(_name)(partial(_extreme, getattr(torch, _name, None) or getattr(aten, _name)))

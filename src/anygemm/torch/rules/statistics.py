@@ -97,6 +97,12 @@ def _vector_norm(
     return _fold(_distance(p), x, dim, keepdim, 0.0, float(p), dtype=dtype)
 
 
+@composed("_weight_norm")
+def _weight_norm(direction: Tensor, size: Tensor, dim: int = 0) -> Tensor:
+    """PyTorch's own has fused kernels for some axes and types."""
+    return direction * (size / torch.norm_except_dim(direction, 2, dim))
+
+
 @rule("_cdist_forward")
 def _distances(x: Tensor, y: Tensor, p: float, compute_mode: int | None = None) -> Tensor:
     if x.dtype not in FLOATS or x.dtype != y.dtype or not p >= 0:

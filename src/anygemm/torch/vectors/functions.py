@@ -32,6 +32,11 @@ def _binary(name: str, x: Inputs) -> Any:
     return getattr(aten, name)(*torch.broadcast_tensors(first[:, None], second))
 
 
+def _complex(x: Inputs) -> Any:
+    y, z = (torch.complex(x(99), x(99)) for _ in range(2))
+    return y * z.conj(), y * x(99), y * 0.3j, y.add(z, alpha=0.3), y - 1, y.clone().mul_(z)
+
+
 vectors({name: partial(_unary, name) for name in UNARY}, kinds=_BOTH)
 vectors({name: partial(_binary, name) for name in BINARY}, kinds=_BOTH)
 vectors({name: partial(_unary, name) for name in ONLY_WIDE}, kinds=_WIDE)
@@ -48,6 +53,8 @@ vectors(
             torch.div(x(99) * 9, x(99), rounding_mode=it) for it in ("floor", "trunc")
         ],
         "round to decimals": lambda x: [(x(99) * 99).round(decimals=n) for n in (-1, 2)],
+        "complex arithmetic": _complex,
+        "relu": lambda x: x.scales().relu(),
         "polar": lambda x: (z := torch.polar(x(99), x(99) * 9), z.angle(), z.abs(), -z),
     },
     kinds=_BOTH,

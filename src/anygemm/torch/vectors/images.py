@@ -150,3 +150,13 @@ def _(x: Inputs) -> Any:
         aten.adaptive_avg_pool2d.out(x(*_IMAGE), (3, 4), out=x(1).new_empty(0)),
         aten.adaptive_avg_pool3d.out(x(*_SHAPES[3]), (3, 4, 2), out=x(1).new_empty(0)),
     )
+
+
+@vector("without gradients", kinds=_PLAIN)
+def _(x: Inputs) -> Any:
+    """A block then sees these ops whole."""
+    return (
+        functional.batch_norm(x(*_IMAGE), x(4), x(4) + 2, x(4), x(4)),
+        functional.grid_sample(x(*_IMAGE), x(2, 5, 4, 2), align_corners=False),
+        functional.max_pool1d(x(*_SHAPES[1]), 3),
+    )

@@ -90,6 +90,18 @@ def _encoder(x: Inputs) -> Any:
         return model(y, src_key_padding_mask=padding)[~padding], model.layers[0].self_attn(y, y, y)
 
 
+def _recurrent(kind: Any, options: dict[str, Any], x: Inputs) -> Any:
+    """A layer on padded and on packed sequences, and its cell."""
+    layer = kind(4, 6, 2, bidirectional=True, batch_first=True, device="meta", **options)
+    cell = getattr(torch.nn, f"{kind.__name__}Cell")(4, 6, device="meta")
+    for model in layer, cell:
+        weights = {key: x(*it.shape) for key, it in sorted(model.state_dict().items())}
+        model.load_state_dict(weights, assign=True)
+    cell.nonlinearity = options.get("nonlinearity")
+    y, ends = layer(torch.nn.utils.rnn.pack_sequence([x(5, 4), x(3, 4), x(3, 4)]))
+    return layer(x(2, 3, 4)), y.data, ends, cell(x(3, 4), cell(x(3, 4)))
+
+
 def _products(x: Inputs) -> Any:
     a, b, c, v = x(2, 5, 70), x(2, 70, 3), x(5, 3), x(70)
     plain = a @ b, a[0].mm(b[0]), a.bmm(b), a[0].mv(v), v.dot(v), F.linear(a, b[0].T, c[0])
@@ -150,6 +162,16 @@ vectors(
     },
     kinds=[*_KINDS, "float32 fixed"],
 )
+vectors(
+    {
+        "LSTM": partial(_recurrent, torch.nn.LSTM, {"proj_size": 3}),
+        "GRU": partial(_recurrent, torch.nn.GRU, {"bias": False}),
+        "RNN with tanh": partial(_recurrent, torch.nn.RNN, {"nonlinearity": "tanh"}),
+        "RNN with relu": partial(_recurrent, torch.nn.RNN, {"nonlinearity": "relu"}),
+    },
+    kinds=["bfloat16 tensor", "float32 fixed"],
+)
+vector("weight_norm", kinds=_KINDS)(lambda x: aten._weight_norm(x(5, 3, 7), x(5, 1, 1)))
 vector("products", kinds=[*_KINDS, "float32 fixed", "float64 exact"])(_products)
 
 

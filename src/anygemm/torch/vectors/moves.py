@@ -143,3 +143,6 @@ vectors(
     },
     kinds=_KINDS,
 )
+vectors(
+    {"cuDNN's layout": lambda _: torch._use_cudnn_rnn_flatten_weight()}, kinds=["float32 exact"]
+)
