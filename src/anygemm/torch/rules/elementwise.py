@@ -76,6 +76,8 @@ def _power(in_place: bool, x: Any, y: Operand) -> Any:
     if not torch.result_type(x, y).is_floating_point:
         return NotImplemented
     if not isinstance(y, Tensor) and y in definitions.POWERS:
+        if y == 2 and x.dtype is torch.float32 and not in_place:
+            return x * x  # It is one rounding too, and every written-out norm has it.
         return _unary(definitions.POWERS[y], in_place, x)
     return _binary(definitions.power, in_place, x, y)
 
