@@ -74,7 +74,8 @@ def _inverse(x: Value, p: Value) -> Value:
     """erfinv(x), where p is 1 - |x| without the rounding that x may have."""
     terms = [Fraction(1)]
     for k in range(1, 14):
-        terms.append(sum(terms[m] * terms[k - 1 - m] / ((m + 1) * (2 * m + 1)) for m in range(k)))
+        pairs = (terms[m] * terms[k - 1 - m] / ((m + 1) * (2 * m + 1)) for m in range(k))
+        terms.append(sum(pairs, Fraction()))
     u = abs(x) / _TWO_OVER_ROOT_PI
     small = u * polynomial(u * u, [float(c / (2 * k + 1)) for k, c in enumerate(terms)])
 

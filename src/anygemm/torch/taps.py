@@ -13,15 +13,15 @@ import numpy as np
 class Taps(NamedTuple):
     """Both are (taps, outputs). A tap whose weight is 0 is not read."""
 
-    index: np.ndarray
+    places: np.ndarray
     weights: np.ndarray
 
     def transposed(self, inputs: int) -> "Taps":
         """Those of the gradient: for each input, the outputs that read it."""
         taps, outputs = np.nonzero(self.weights)
-        order = np.argsort(self.index[taps, outputs], kind="stable")
+        order = np.argsort(self.places[taps, outputs], kind="stable")
         taps, outputs = taps[order], outputs[order]
-        read = self.index[taps, outputs]
+        read = self.places[taps, outputs]
         rank = np.arange(len(read)) - np.searchsorted(read, read)
         shape = rank.max(initial=0) + 1, inputs
         index, weights = np.zeros(shape, np.int64), np.zeros(shape)
@@ -90,7 +90,7 @@ def area(axis: Resize) -> Taps:
 
 
 def _triangle(x: np.ndarray) -> np.ndarray:
-    return np.maximum(1 - x, 0)
+    return (1 - x).clip(min=0)
 
 
 def keys(x: Any, a: float, where: Any = np.where) -> Any:

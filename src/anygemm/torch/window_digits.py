@@ -74,8 +74,8 @@ def _correlating(
     )
     c = bias and Layout(name, out.shape, (0, *bias[0], 0), bias[1] // dtype.itemsize)
     if last or 2 * outputs <= _TALL:
-        out, c = (it and it.permute((0, 1, 3, 2)) for it in (out, c))
-        return _prepare(device, (image, kernel), out, c, result)
+        turn = 0, 1, 3, 2
+        return _prepare(device, (image, kernel), out.permute(turn), c and c.permute(turn), result)
     run = _prepare(device, (kernel, image), out, c, result)
     return lambda x, weight, bias: run(weight, x, bias)
 

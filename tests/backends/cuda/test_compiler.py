@@ -31,11 +31,11 @@ from anygemm.backends.cuda import compiler
 
 #: The most shared memory that a block can have, by compute capability.
 SHARED_BYTES = {75: 64 << 10, 80: 163 << 10, 90: 227 << 10, 120: 99 << 10}
-#: Without those that test_quantised.py and test_attention.py compile.
+#: Without those that have a test file of their own.
 FAMILIES = {
     path.stem
     for path in Path(cards.__file__).with_name("kernels").glob("*.cu")
-    if not path.stem.startswith(("decode", "expand", "attention"))
+    if not path.stem.startswith(("decode", "expand", "attention", "rows", "window"))
 }
 SMALL = 'extern "C" __global__ void one(float* x) { x[0] = %s; }'
 

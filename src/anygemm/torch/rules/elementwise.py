@@ -132,12 +132,3 @@ for _name, _rule in _RULES.items():
     rule(_name)(partial(_rule, False))
     rule(f"{_name}_")(partial(_rule, True))
 rule("rsub")(lambda x, y, alpha=1: _arithmetic("sub", False, y, x, alpha))
-
-
-@typed
-def _rectified(x: Value) -> Value:
-    return maximum(x, 0)
-
-
-rule("relu")(lambda x: _run(_rectified, x.dtype, False, x))
-rule("relu_")(lambda x: _run(_rectified, x.dtype, True, x))

@@ -2,7 +2,7 @@
 
 import math
 from functools import partial, reduce
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor
@@ -40,7 +40,7 @@ def evaluate(formula: Formula, *operands: Operand, dtype: Any = None) -> Any:
     return rows.apply(formula, *operands, dtype=dtype or common)
 
 
-def _is_host_scalar(x: Operand) -> bool:
+def _is_host_scalar(x: Operand) -> TypeGuard[Tensor]:
     return isinstance(x, Tensor) and x.is_cpu and not x.ndim
 
 

@@ -34,7 +34,7 @@ def _table(
     """None if each output is its input."""
     table = method(axis).transposed(axis.inputs) if backward else method(axis)
     if axis.inputs == axis.outputs:
-        itself = table.index == np.arange(axis.inputs)
+        itself = table.places == np.arange(axis.inputs)
         if np.array_equal(table.weights != 0, itself) and (table.weights.max(0) == 1).all():
             return None
     with torch._C._DisableTorchDispatch():

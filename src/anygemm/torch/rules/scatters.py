@@ -139,7 +139,7 @@ def _index_put(
     leading = all(it is not None for it in indices)
     axes = sum(it.ndim if _is_mask(it) else 1 for it in indices) if leading else x.ndim
     grid = x.new_empty(()).expand(x.shape[:axes])
-    places = sum(aten.index(part, indices) for part in _offsets(grid))
+    places: Any = sum(aten.index(part, indices) for part in _offsets(grid))
     terms = values.to(x.device).expand((*places.shape, *x.shape[axes:]))
     return _add_at(x, places, terms, math.prod(x.shape[axes:]))
 

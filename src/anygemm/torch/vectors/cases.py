@@ -41,7 +41,7 @@ class Inputs:
         words = np.arange(256, dtype=np.uint32) * np.uint32(0x00FFF1A3)
         small = self._next((1024 - words.size - len(_EDGES),))
         small[::2] *= 16
-        return self._place(np.r_[words.view(np.float32), small, np.float32(_EDGES)], self.dtype)
+        return self._place(np.r_[words.view(np.float32), small, np.array(_EDGES, "f")], self.dtype)
 
     def _next(self, shape: Sequence[int]) -> np.ndarray:
         self._seed += 1
