@@ -16,7 +16,7 @@ _aten = torch.ops.aten
 _QUICK = {
     _aten.cat.default: torch.cat,
     _aten.reshape.default: torch.reshape,
-    _aten.to.dtype: torch._C.TensorBase.to,
+    _aten.to.dtype: lambda x, *to: x.to(*to[:3], memory_format=to[3]) if to[3:] else x.to(*to),
     _aten.transpose.int: torch.transpose,
     _aten.unsqueeze.default: torch.unsqueeze,
     _aten.view.default: torch._C.TensorBase.view,

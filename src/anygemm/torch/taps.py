@@ -90,7 +90,7 @@ def area(axis: Resize) -> Taps:
 
 
 def _triangle(x: np.ndarray) -> np.ndarray:
-    return (1 - x).clip(min=0)
+    return np.where(x < 1, 1 - x, 0)
 
 
 def keys(x: Any, a: float, where: Any = np.where) -> Any:

@@ -7,9 +7,9 @@
 // 16 values of k at a time, of {{ "the team's line" if along_k else "four of the team's 32 lines" }}, and stores 16 bytes to each plane.
 {% include "include/prelude.cuh" %}
 
-{% include "include/arithmetic.cuh" %}
-
 {% include "include/digits.cuh" %}
+
+{% include "include/digit_words.cuh" %}
 
 constexpr bool ALONG_K = {{ along_k | lower }}, WHOLE = {{ (stage == "all") | lower }};
 constexpr int LANES = {{ config.lanes }}, LINES = ALONG_K ? 1 : 4;
@@ -33,24 +33,10 @@ INLINE void fetch(float (&x)[LINES][16], const Parameters& p, const Task& task, 
     k + 16 <= p.k ? load(true) : load(false);
 }
 
-// A shift can be beyond a float32, so it is applied in two halves. Both are exact, unless the value
-// is so small that it rounds to zero anyway. A line with Inf or NaN gets nonsense.
 INLINE void write_digits(char* to, i64 plane, const float (&x)[16], u32 peak) {
-    const int shift = shift_of(peak);
-    const float first = __int_as_float((127 + shift / 2) << 23), second = __int_as_float((127 + shift - shift / 2) << 23);
+    const Scale scale(peak);
     Run<u32, 4> words[3];
-    UNROLL for (int word = 0; word < 4; ++word) {
-        // Adding 128 to each digit makes them plain bytes, and the xor takes it off again.
-        u32 d[4];
-        UNROLL for (int j = 0; j < 4; ++j) {
-            d[j] = __float2int_rn(multiply(multiply(x[4 * word + j], first), second)) + 0x808080u;
-        }
-        const u32 left = __byte_perm(d[0], d[1], 0x5140), right = __byte_perm(d[2], d[3], 0x5140);
-        const u32 tops = __byte_perm(__byte_perm(d[0], d[1], 0x62), __byte_perm(d[2], d[3], 0x62), 0x5410);
-        words[0][word] = __byte_perm(left, right, 0x5410) ^ 0x80808080;
-        words[1][word] = __byte_perm(left, right, 0x7632) ^ 0x80808080;
-        words[2][word] = tops ^ 0x80808080;
-    }
+    UNROLL for (int at = 0; at < 4; ++at) scale.to_digits(x + 4 * at, words[0][at], words[1][at], words[2][at]);
     UNROLL for (int digit = 0; digit < 3; ++digit) *reinterpret_cast<Run<u32, 4>*>(to + digit * plane) = words[digit];
 }
 

@@ -74,7 +74,7 @@ struct Parameters {
     Word scans;
 };
 
-constexpr int SHARE = 2;
+constexpr int SHARE = 4;
 
 struct Shared {
     u32 peaks[LINES];
@@ -82,8 +82,8 @@ struct Shared {
 };
 
 // A warp's load takes what are neighbours in the array. ALONG_K, a warp has 4 lines and a lane 4 terms
-// of each. Otherwise a lane has 16 terms of one line, and SHARE lanes side by side have that line: a
-// store of 16 bytes goes out a quarter of a warp at a time, and is slow unless it fills whole sectors.
+// of each. Otherwise a lane has 16 terms of one line, and SHARE lanes side by side have that line. With
+// fewer the stores are scattered over too many lines of the cache, and with more the loads are.
 template <bool ALONG_K>
 INLINE void make_digits(const Operand& p, u32 block, bool scans, Shared& shared) {
     constexpr int OWN = ALONG_K ? 4 : 1, RUN = 16 / OWN, TOGETHER = ALONG_K ? 32 : SHARE;

@@ -15,9 +15,10 @@ struct Scale {
         // Adding 128 to each digit makes them plain bytes, and the xor takes it off again.
         u32 d[4];
         UNROLL for (int j = 0; j < 4; ++j) {
-            float y;
-            asm("mul.rn.ftz.f32 %0, %1, %2;" : "=f"(y) : "f"(x[j]), "f"(first));
-            d[j] = __float2int_rn(__fmul_rn(y, second)) + 0x808080u;
+            float y = x[j];
+            asm("mul.rn.ftz.f32 %0, %0, %1;" : "+f"(y) : "f"(first));
+            asm("mul.rn.ftz.f32 %0, %0, %1;" : "+f"(y) : "f"(second));
+            d[j] = __float2int_rn(y) + 0x808080u;
         }
         const u32 left = __byte_perm(d[0], d[1], 0x5140), right = __byte_perm(d[2], d[3], 0x5140);
         const u32 tops = __byte_perm(__byte_perm(d[0], d[1], 0x62), __byte_perm(d[2], d[3], 0x62), 0x5410);
