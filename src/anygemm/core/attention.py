@@ -72,11 +72,11 @@ class Attention(NamedTuple):
         valued = Strides.of(value, (batch, shared, keys, width))
         group = heads // shared if keyed.head or valued.head else heads
         return Attention(
-            *(query.dtype, batch, heads, group, queries, keys, depth, width),
-            *(Strides.of(query, query.shape), keyed, valued),
+            query.dtype, batch, heads, group, queries, keys, depth, width,
+            Strides.of(query, query.shape), keyed, valued,
             Strides.of(mask, (batch, heads, queries, keys)) if mask else Strides(0, 0, 0, 0),
-            *(mask.dtype if mask else None, is_causal, scale, aligned),
-        )
+            mask.dtype if mask else None, is_causal, scale, aligned,
+        )  # fmt: skip
 
     @property
     def has_aligned_rows(self) -> bool:

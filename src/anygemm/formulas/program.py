@@ -119,7 +119,7 @@ def schedule(
     distinct: dict[Any, Step] = {}
     for x in traced.values:
         operands, op = tuple(steps[y] for y in x.operands), x.op
-        detail = None if op == "choose" else x.detail
+        detail: Any = None if op == "choose" else x.detail
         if (key := (op, x.type, operands, detail)) not in distinct:
             varies = op != "fold" and any(y.varies for y in operands)
             if op in ("load", "position"):

@@ -42,7 +42,7 @@ class Rows(NamedTuple):
     across: bool
 
     @property
-    def count(self) -> int:
+    def height(self) -> int:
         return math.prod(axis.size for axis in self.outer)
 
     @property

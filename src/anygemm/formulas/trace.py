@@ -230,14 +230,14 @@ def exponent(x: Value) -> Value:
     """floor(log2 |x|), from the bits. In float64 it is -1023 for 0, and 1024 for Inf and NaN."""
     integer, places, bias = _FIELDS[x.type]
     # The low bits of 2^places + n are the integer n.
-    field = x.view(integer) >> places & 2 * bias + 1
-    return (field | bias + places << places).view(x.type) - (2**places + bias)
+    field: Value = x.view(integer) >> places & 2 * bias + 1
+    return (field | bias + places << places).view(x.type) - ((1 << places) + bias)
 
 
 def power_of_two(k: Value) -> Value:
     """2^k, for a whole k that makes it a normal number."""
     integer, places, bias = _FIELDS[k.type]
-    return ((k + (2**places + bias)).view(integer) << places).view(k.type)
+    return ((k + ((1 << places) + bias)).view(integer) << places).view(k.type)
 
 
 def column() -> Value:

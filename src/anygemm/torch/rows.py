@@ -94,7 +94,7 @@ def prepare(
     """
     walk = rows.plan(formula, [*map(_view, arguments)], [*map(_view, results)], axes)
     backend = sharing.backend(device)
-    if not walk.count:
+    if not walk.height:
         return lambda *values: None
     if device.type == "cpu":
         return backend.formula(walk)  # type: ignore[no-any-return]

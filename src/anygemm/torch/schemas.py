@@ -43,7 +43,7 @@ class Op:
 
     def targets(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[torch.Tensor]:
         """The tensors that a call writes to."""
-        found = []
+        found: list[Any] = []
         for at, name in self.writes:
             x = args[at] if at < len(args) else kwargs.get(name)
             found += x if isinstance(x, list | tuple) else [x]

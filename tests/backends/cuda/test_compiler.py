@@ -17,7 +17,8 @@ from anygemm.backends.gpu.families.lanes import Lanes
 from anygemm.backends.gpu.families.quantise import TeamQuantise
 from anygemm.backends.gpu.families.tiny import Tiny
 from anygemm.backends.gpu.families.wgmma import Wgmma
-from anygemm.backends.gpu.mode import MOST_TRIPS, Choice, Target
+from anygemm.backends.gpu.family import MOST_TRIPS
+from anygemm.backends.gpu.mode import Choice, Target
 from anygemm.backends.gpu.planner import plan_product
 from anygemm.core.layout import Layout
 from anygemm.core.problem import Numerics, describe

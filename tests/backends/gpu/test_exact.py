@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import anygemm as ag
-from anygemm.backends.gpu import mode as gpu_mode
+from anygemm.backends.gpu import family
 from anygemm.backends.gpu.families.lanes import Lanes
 from anygemm.backends.gpu.families.row import Row
 from anygemm.backends.gpu.families.tiled import Tiled
@@ -72,7 +72,7 @@ FAMILIES = [Tiled(32, 64, 16, 4, 4), Row(32, 16, 1), Tiny(2), Lanes(4, 8)]
 @pytest.mark.parametrize("layout", ["NN", "TT"])
 @pytest.mark.parametrize("config", FAMILIES, ids=lambda config: config.family)
 def test_a_long_sum_is_carried_from_launch_to_launch(native_gpu, config, layout, monkeypatch):
-    monkeypatch.setattr(gpu_mode, "MOST_TRIPS", 2 if isinstance(config, Lanes) else 64)
+    monkeypatch.setattr(family, "MOST_TRIPS", 2 if isinstance(config, Lanes) else 64)
     a, b = floats((37, 200), 1), floats((200, 72), 2)
     check(native_gpu, config, a, b, layout, alpha=0.3)
     # The range of the later parts says nothing of a carried sum that is huge, or tiny.

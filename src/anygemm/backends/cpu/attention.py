@@ -61,16 +61,16 @@ def _job(p: Attention, target: Target) -> tuple[AttentionJob, int]:
         *(_ROWS * scores_pitch, _ROWS * scores_pitch, (_ROWS + 1) * sums_pitch),
     )
     *offsets, end = accumulate((round_up(size, LINE) for size in sizes), initial=0)
-    mask_bytes = MASK_BYTES[p.mask_dtype or "bool"]
-    job = AttentionJob(
+    mask_bytes = MASK_BYTES[mask := p.mask_dtype or "bool"]
+    fields = (
         *[0] * 5,
         *(2 * stride for stride in (*p.query, *p.key, *p.value)),
         *(mask_bytes * stride for stride in p.mask),
         CODES[dtypes.NUMPY[p.dtype]],
-        CODES[dtypes.NUMPY[p.mask_dtype]] if p.mask_dtype in dtypes.NUMPY else -1,
+        -1 if mask == "bool" else CODES[dtypes.NUMPY[mask]],
         p.is_causal,
         *struct.unpack("2I", struct.pack("2f", *factors(p.scale))),
         *(p.heads, p.group, p.queries, p.keys, p.depth, p.width, _ROWS, scores_pitch, sums_pitch),
         *offsets,
     )
-    return job, end
+    return AttentionJob._make(fields), end

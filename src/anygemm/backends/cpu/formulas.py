@@ -67,7 +67,7 @@ def prepare(rows: Rows) -> Callable[..., None]:
     fields = [len(rows.outer), rows.length]
     for size, strides in rows.outer[::-1] + rows.inner[::-1]:
         fields += size, *map(int.__mul__, strides, sizes)
-    walk, count = struct.pack(f"{len(fields)}q", *fields), rows.count
+    walk, count = struct.pack(f"{len(fields)}q", *fields), rows.height
     step = round_up(ceil_div(_ELEMENTS_IN_A_CALL, max(rows.length, 1)), _WIDTH**rows.across)
     pack, pick, calls = words.layout.pack, words.pick, ceil_div(count, step)
 

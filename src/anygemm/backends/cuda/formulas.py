@@ -46,7 +46,7 @@ def prepare(
 
         def run(*values: Any) -> None:
             for at in vectors:
-                if values[at] & 15:  # type: ignore[index]
+                if values[at] & 15:
                     return unaligned()(*values)
             try:
                 ready = idle.pop()

@@ -61,7 +61,7 @@ def share(rows: Rows, multiprocessors: int, aligned: bool = True) -> Work:
     if not program.folds:
         outer, inner, across = inner, outer, False
     places, axes = program.places, outer + inner
-    is_small = rows.count * rows.length < _FEW
+    is_small = rows.height * rows.length < _FEW
     fastest = (outer if across else inner)[-1]
     vector = _vector(program, axes, fastest) if aligned and not is_small else 1
     count, length = (math.prod(axis.size for axis in x) for x in (outer, inner))
@@ -97,7 +97,7 @@ def share(rows: Rows, multiprocessors: int, aligned: bool = True) -> Work:
         grids.append((grids[0][0], parts if program.writes_elements else 1))
     folds = split * sum(len(each.folds) for each in program.passes)
     launches = [(grid, layout.pack(stage, *fields)) for stage, grid in enumerate(grids)]
-    return Work(teams, launches, 8 * folds * rows.count * parts)
+    return Work(teams, launches, 8 * folds * rows.height * parts)
 
 
 def _vector(program: Program, axes: list[Axis], fastest: Axis) -> int:

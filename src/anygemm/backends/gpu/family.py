@@ -23,6 +23,8 @@ Knobs = Mapping[str, tuple[int, ...]]
 GUARD_BYTES = 16
 #: Beyond this K, an aligned copy of one tile's worth of an operand would not fit the workspace.
 LONGEST_COPIED = 1 << 16
+#: llvmpipe silently ends a thread's loops after 65535 trips in all, so no thread comes near.
+MOST_TRIPS = 32768
 
 
 def powers(low: int, high: int) -> tuple[int, ...]:

@@ -15,8 +15,6 @@ from .tables import Work
 
 #: No temporary but `fixed`'s digits is larger than this, and a Plan has only a few.
 WORKSPACE = 64 << 20
-#: llvmpipe silently ends a thread's loops after 65535 trips in all, so no thread comes near.
-MOST_TRIPS = 32768
 
 #: By role, the names of buffers.
 Names = dict[str, str]

@@ -6,9 +6,9 @@ from ...backends.gpu import chooser, families, planner
 from ...backends.gpu.families.direct import Direct
 from ...backends.gpu.families.spread import Spread
 from ...backends.gpu.families.tiled import Tiled
-from ...backends.gpu.family import Config, Limits
+from ...backends.gpu.family import MOST_TRIPS, Config, Limits
 from ...backends.gpu.launch import Plan
-from ...backends.gpu.mode import MOST_TRIPS, Choice, Target
+from ...backends.gpu.mode import Choice, Target
 from ...backends.gpu.modes.fixed import LONGEST_PART
 from ...backends.wgsl import profiles
 from ...core import dtypes

@@ -3,7 +3,6 @@
 import traceback
 import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from importlib.metadata import entry_points
 from typing import Any
 
 import torch
@@ -24,14 +23,6 @@ def backend(
     dynamic = any(isinstance(x, torch.SymInt) for x in examples)
     # Dynamo would wrap an error that is raised here in one of its own, or hide it.
     return _Compiled(graph, dict(options), mode, dynamic, _gap(graph)).run
-
-
-def register() -> None:
-    """Dynamo finds an installed package by its entry point, with no need to be imported here."""
-    if not entry_points(group="torch_dynamo_backends", name="anygemm"):
-        from . import entry  # late, because it imports Dynamo
-
-        torch._dynamo.register_backend(entry.backend, name="anygemm")
 
 
 class _Compiled:

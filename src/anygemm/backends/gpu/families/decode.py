@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ....core.problem import Problem
-from .. import groups, mode
+from .. import family, groups
 from ..family import Config, Workgroup, powers
 
 _KNOBS = dict(rows=powers(1, 8), width=powers(4, 128), depth=powers(1, 64))
@@ -40,7 +40,7 @@ class Decode(Config):
     def takes(self, problem: Problem) -> bool:
         # `exact` needs one thread for all of a sum, which WGSL could not vouch for. It makes a
         # longer sum in parts, which this kernel cannot carry on.
-        in_order = self.depth == 1 and self.cols < 4 and problem.k <= mode.MOST_TRIPS
+        in_order = self.depth == 1 and self.cols < 4 and problem.k <= family.MOST_TRIPS
         able = problem.numerics.mode == "fast" or (in_order and not problem.carried)
         return able and problem.sums == "float32" and super().takes(problem)
 

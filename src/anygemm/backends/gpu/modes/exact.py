@@ -3,7 +3,7 @@
 from ....core.formats import LANES
 from ....core.layout import Layout
 from ....core.problem import Problem
-from .. import mode, tiles
+from .. import family, tiles
 from ..families.lanes import Lanes
 from ..families.plain import Integer
 from ..family import Config
@@ -29,7 +29,7 @@ class Exact(Mode):
 
     def longest(self, config: Config, problem: Problem) -> int:
         """The most of K for one part. The integer kernels make a trip for each k of a lane."""
-        return mode.MOST_TRIPS * (32 if problem.in_lanes else 1)
+        return family.MOST_TRIPS * (32 if problem.in_lanes else 1)
 
     def plan_part(self, config: Config, part: Problem, names: Names, target: Target) -> Plan:
         # In lane order, the integer kernel has the tiles of the float kernel that it stands behind.

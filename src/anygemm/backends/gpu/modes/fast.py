@@ -4,7 +4,7 @@ import math
 
 from ....core.layout import Layout, ceil_div, round_up
 from ....core.problem import Problem, matrix_of
-from .. import copies, mode, tiles
+from .. import copies, family, tiles
 from ..families.plain import Reduce
 from ..launch import Plan
 from ..mode import Choice, Mode, Names, Packing, Parts, Steps, Target, sums_of
@@ -18,7 +18,7 @@ class Fast(Mode):
         """One launch, or parts of K side by side and then their sum."""
         config, splits, _ = choice
         copying, problem = copies.prepare(config, problem, names)
-        longest = min(mode.MOST_TRIPS * config.step, MOST_TERMS // math.prod(config.tile))
+        longest = min(family.MOST_TRIPS * config.step, MOST_TERMS // math.prod(config.tile))
         splits = max(splits, ceil_div(problem.k, longest))
         part = round_up(ceil_div(max(problem.k, 1), splits), config.step)
         splits = ceil_div(problem.k, part)
