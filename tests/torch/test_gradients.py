@@ -33,6 +33,9 @@ CASES = {
     "slices": (lambda x: x[1::2, 3], (5, 7)),
     "masked scatter": (lambda x, y: x.masked_scatter(classes(x, 7) > 2, y), (2, 7), (3, 4)),
     "leaky slopes": (lambda x: F.rrelu(x) + F.threshold(x, 0.25, 2), (99,)),
+    "cumprod": (lambda x: (x + 0.75).relu().cumprod(0) + x.clone().cumprod_(-1), (11, 7)),
+    "cumprod of one": (lambda x: x.cumprod(1) + x[0, 0].cumprod(0), (3, 1)),
+    "renorm": (lambda x: x.renorm(2, 0, 1.5) + x.clone().renorm_(3, 1, 1), (5, 7)),
     "loss": (lambda x: F.cross_entropy(x, classes(x, 5), ignore_index=2), (5, 7)),
     "loss of one": (lambda x: F.cross_entropy(x, classes(x, 1)[0]), (7,)),
     "weighted losses": (
@@ -208,7 +211,7 @@ def test_autograd_takes_apart_no_op_that_has_a_rule_of_its_own():
     """Its forward pass could then have other bits with gradients than without."""
     whole = {func for func, rules in autograd.composite_ops() if not all(x.inside for x in rules)}
     # These only call another overload, or are never differentiated.
-    aliases = {"max", "min", "silu_backward"}
+    aliases = {"max", "min", "silu_backward", "_use_cudnn_rnn_flatten_weight"}
     others = whole - DERIVATIVES.keys()
     named = {
         func for func in others if "Dimname" in str(func._schema) or "str" in str(func._schema)

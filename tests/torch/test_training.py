@@ -22,6 +22,8 @@ OPTIMIZERS = {
     "SGD with dampening": (torch.optim.SGD, {"momentum": 0.9, "dampening": 0.3}),
     "RMSprop": (torch.optim.RMSprop, {"momentum": 0.9}),
 }
+for _name in "Adagrad", "Adadelta", "Adamax", "ASGD", "NAdam", "RAdam", "Rprop":
+    OPTIMIZERS[_name] = getattr(torch.optim, _name), {}
 
 
 def steps(name, place, dtype=torch.float32, lr=0.03, **form):
@@ -41,8 +43,10 @@ def steps(name, place, dtype=torch.float32, lr=0.03, **form):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_every_form_of_an_optimizer_gives_the_same_bits(name, dtype, place):
-    forms = [{}, {"foreach": True}, {"foreach": False}] + [{"fused": True}] * (name != "RMSprop")
-    if "Adam" in name:
+    kind, forms = OPTIMIZERS[name][0], [{}, {"foreach": True}, {"foreach": False}]
+    if issubclass(kind, torch.optim.Adam | torch.optim.SGD):
+        forms += [{"fused": True}]
+    if issubclass(kind, torch.optim.Adam):
         forms += [{"lr": torch.tensor(0.03, device=place), "fused": True}]
     with reproducible(grad=True):
         first = steps(name, "cpu", dtype)

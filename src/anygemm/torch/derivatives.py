@@ -12,11 +12,13 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._C import DispatchKey, DispatchKeySet
-from torch.nn.functional import linear
+from torch._decomp import decomposition_table
+from torch.nn.functional import linear, pad
 
 from ..formulas import gradients
 from . import dropped_attention, ops, rows
 from .rules.backward import of_factors
+from .rules.decompositions import decompose
 from .running import running
 from .threads import open_block
 
@@ -216,6 +218,46 @@ def _attention(
     return _Attention.apply(options, p, causal, q, k, v, mask)
 
 
+class _RunningProduct(torch.autograd.Function):
+    """PyTorch's releases differ in `cumprod`'s derivative."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, dim: int, dtype: torch.dtype | None) -> Any:
+        ctx.strict, ctx.dim = open_block().strict, dim
+        ctx.save_for_backward(x)
+        return whole(aten.cumprod.default, x, dim, dtype=dtype)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        """The product before i, times s[i] = grad[i] + x[i + 1] * s[i + 1], found by doubling."""
+        _check_block(ctx.strict)
+        if grad.numel() < 2:
+            return grad, None, None
+        x, sums = (z.double().transpose(ctx.dim, -1) for z in (*ctx.saved_tensors, grad))
+        before, links, gap = pad(x, (1, -1), value=1).cumprod(-1), pad(x, (-1, 1)), 1
+        while gap < x.shape[-1]:
+            sums, links = sums + links * pad(sums, (-gap, gap)), links * pad(links, (-gap, gap))
+            gap *= 2
+        return (before * sums).transpose(ctx.dim, -1), None, None
+
+
+def _cumprod(x: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> Any:
+    if x.is_complex() or not (dtype or x.dtype).is_floating_point:
+        return _watched(aten.cumprod.default, x, dim, dtype=dtype)
+    return _RunningProduct.apply(x, dim, dtype)
+
+
+def _renorm(x: Tensor, *options: Any) -> Any:
+    """PyTorch's derivative computes in float64 on the CPU, and in float32 on CUDA."""
+    if x.is_complex():
+        return _watched(aten.renorm.default, x, *options)
+    return decompose(decomposition_table[aten.renorm.default], x, *options)
+
+
+def _in_place(way: Callable[..., Tensor], x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    return x.copy_(way(x.clone(), *args, **kwargs))
+
+
 def _watched(func: Any, *args: Any, **kwargs: Any) -> Any:
     """PyTorch's own derivative, with the check that it runs in a block."""
     with torch._C._ExcludeDispatchKeyGuard(DispatchKeySet(KEY)):
@@ -239,5 +281,9 @@ DERIVATIVES: dict[Any, Callable[..., Any]] = {
     aten.layer_norm.default: _layer_norm,
     aten.rms_norm.default: _rms_norm,
     aten.scaled_dot_product_attention.default: _attention,
+    aten.cumprod.default: _cumprod,
+    aten.cumprod_.default: partial(_in_place, _cumprod),
+    aten.renorm.default: _renorm,
+    aten.renorm_.default: partial(_in_place, _renorm),
     **{op.default: partial(_watched, op.default) for op in _WATCHED},
 }

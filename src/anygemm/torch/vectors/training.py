@@ -53,6 +53,14 @@ def _losses(x: Inputs) -> Any:
     )
 
 
+@vector("cumprod and renorm", grad=True)
+def _others(x: Inputs) -> Any:
+    return (
+        _gradients(x, lambda z: (z + 1).cumprod(0), (9, 6)),
+        _gradients(x, lambda z: z.renorm(3, 0, 1), (9, 6)),
+    )
+
+
 @vector("norms", kinds=_WITH_DOUBLES, grad=True)
 def _norms(x: Inputs) -> Any:
     shapes = (3, 5, 20), (20,), (20,)
