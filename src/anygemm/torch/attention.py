@@ -43,7 +43,7 @@ def attend(
                 raise RuntimeError(f"only with enable_gqa may there be {sorted(heads)} heads")
         return fused(query, key, value, attn_mask, is_causal, scale)
     if enable_gqa:
-        key, value = (_for_each_head(x, query.shape[-3]) for x in (key, value))
+        key, value = (for_each_head(x, query.shape[-3]) for x in (key, value))
     if scale is None:
         scale = 1 / math.sqrt(query.shape[-1] or 1)
     queries, keys = query.shape[-2], key.shape[-2]
@@ -170,7 +170,7 @@ def _with_four_axes(is_causal: bool, scale: float, *operands: Any) -> torch.Tens
     heads = max(x.shape[-3] for x in (query, key, value)) * (query.shape[-3] > 0)
     query = query.expand(*batch, heads, -1, -1)
     if key.shape[-3] != value.shape[-3]:
-        key, value = _for_each_head(key, heads), _for_each_head(value, heads)
+        key, value = for_each_head(key, heads), for_each_head(value, heads)
 
     def merged(x: torch.Tensor) -> torch.Tensor:
         return x.expand(*batch, -1, -1, -1).reshape(math.prod(batch), *x.shape[-3:])
@@ -189,7 +189,7 @@ def _aligned(x: torch.Tensor) -> torch.Tensor:
     return copy
 
 
-def _for_each_head(x: torch.Tensor, heads: int) -> torch.Tensor:
+def for_each_head(x: torch.Tensor, heads: int) -> torch.Tensor:
     """Keys or values, with each of their heads repeated for its group of query heads."""
     if x.shape[-3] == heads:
         return x

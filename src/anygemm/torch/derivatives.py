@@ -91,7 +91,7 @@ def _back_through(grad: Tensor, weight: Tensor) -> Tensor:
     return linear(grad, weight)
 
 
-class _Product(torch.autograd.Function):
+class _Product(torch.autograd.Function):  # type: ignore[misc]
     """`alpha * a @ b + beta * c`, where `linear` holds b transposed.
 
     The gradients of a product with a weight are products in the block's mode, as `linear`'s always
@@ -133,7 +133,7 @@ class _Product(torch.autograd.Function):
         return None, None, of_a, of_b, of_c
 
 
-class _Norm(torch.autograd.Function):
+class _Norm(torch.autograd.Function):  # type: ignore[misc]
     """A layer norm or an RMS norm. The backward pass finds each row's statistics again."""
 
     @staticmethod
@@ -177,7 +177,7 @@ def _rms_norm(x: Tensor, shape: Sequence[int], weight: Any = None, eps: Any = No
     return _Norm.apply(x, weight, None, False, shape, eps) if not x.is_complex() else NotImplemented
 
 
-class _Attention(torch.autograd.Function):
+class _Attention(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, options: dict[str, Any], p: float, is_causal: bool, *given: Any) -> Any:
         ctx.strict, ctx.options, ctx.is_causal = open_block().strict, options, is_causal
@@ -218,7 +218,7 @@ def _attention(
     return _Attention.apply(options, p, causal, q, k, v, mask)
 
 
-class _RunningProduct(torch.autograd.Function):
+class _RunningProduct(torch.autograd.Function):  # type: ignore[misc]
     """PyTorch's releases differ in `cumprod`'s derivative."""
 
     @staticmethod

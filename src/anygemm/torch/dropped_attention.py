@@ -14,6 +14,7 @@ from torch import Tensor
 
 from ..formulas import gradients
 from . import products, rows, seeds
+from .attention import for_each_head
 
 #: Heads are taken a few at a time where there would be more scores than this.
 _MOST_SCORES = 1 << 25
@@ -43,7 +44,7 @@ def prepare(
     enable_gqa: bool = False,
 ) -> Attention:
     if enable_gqa:
-        key, value = (_for_each_head(x, query.shape[-3]) for x in (key, value))
+        key, value = (for_each_head(x, query.shape[-3]) for x in (key, value))
     given = query, key, value
     if not query.shape[:-2] == key.shape[:-2] == value.shape[:-2]:
         batch = torch.broadcast_shapes(*(x.shape[:-2] for x in given))
@@ -69,15 +70,9 @@ def in_float64(*given: Any, **options: Any) -> Tensor:
     return torch.dropout(torch._safe_softmax(q @ k.mT * scale + mask, -1), p, True) @ v
 
 
-def _for_each_head(x: Tensor, heads: int) -> Tensor:
-    if not x.shape[-3] or heads % x.shape[-3]:
-        raise RuntimeError(f"{heads} query heads cannot share {x.shape[-3]} key or value heads")
-    return x if x.shape[-3] == heads else x.repeat_interleave(heads // x.shape[-3], -3)
-
-
 def draw(call: Attention, p: float) -> tuple[Any, ...]:
     """The dropout as the formulas take it: the draw that `dropout` would make of the weights."""
-    rate, (*outer, keys) = seeds.dropout_rate(p), (*call.query.shape[:-1], call.key.shape[-2])
+    rate, outer, keys = seeds.dropout_rate(p), call.query.shape[:-1], call.key.shape[-2]
     key, number, axes = seeds.draw((*outer, keys), call.query.device)
     sizes = [size if axis in axes else 1 for axis, size in enumerate(outer)]
     starts = torch.arange(math.prod(sizes), device=call.query.device) * keys

@@ -8,6 +8,7 @@ from torch.nn import functional as F
 from .cases import Inputs, vector
 
 _TYPES = ("float32 exact", "float16 fixed", "bfloat16 tensor", "float64 exact")
+_attend: Any = F.scaled_dot_product_attention
 
 
 def _empty(x: Inputs, *shape: int) -> torch.Tensor:
@@ -71,13 +72,13 @@ def _dropout(x: Inputs) -> Any:
         F.dropout(x.scales(), 0.3),
         F.dropout1d(x(4, 6, 5), 0.3),
         F.rrelu(x(40), training=True),
-        F.scaled_dot_product_attention(*x(3, 2, 3, 9, 8), dropout_p=0.3, is_causal=True),
+        _attend(*x(3, 2, 3, 9, 8), dropout_p=0.3, is_causal=True),
     )
 
 
 @vector("attention in float64", kinds=["float64 exact"], seed=3)
 def _attention(x: Inputs) -> Any:
-    return F.scaled_dot_product_attention(*x(3, 2, 3, 9, 8), x(9, 9) > 0.6, 0.3)
+    return _attend(*x(3, 2, 3, 9, 8), x(9, 9) > 0.6, 0.3)
 
 
 @vector("a generator", kinds=["float32 exact"])

@@ -73,7 +73,8 @@ def _norms(x: Inputs) -> Any:
 
 @vector("attention and dropout", kinds=_WITH_DOUBLES, grad=True, seed=1)
 def _attention(x: Inputs) -> Any:
-    attend, q, kv = F.scaled_dot_product_attention, (2, 4, 9, 16), (2, 2, 9, 16)
+    attend: Any = F.scaled_dot_product_attention
+    q, kv = (2, 4, 9, 16), (2, 2, 9, 16)
     return (
         _gradients(x, lambda *z: attend(*z, is_causal=True, enable_gqa=True), q, kv, kv),
         _gradients(x, lambda *z: attend(*z, dropout_p=0.25), q, q, q, (9, 9)),
