@@ -2,6 +2,7 @@
 
 python benchmarks/resnet.py                  # 64 images in `fixed`; it needs a CUDA card
 python benchmarks/resnet.py --channels-last  # both sides in that memory format
+python benchmarks/resnet.py --mode exact     # inference only
 python benchmarks/resnet.py --profile        # also where the card's time goes
 """
 
@@ -10,6 +11,7 @@ import collections
 import statistics
 import time
 from contextlib import nullcontext
+from functools import partial
 
 import torch
 from transformers import ResNetConfig, ResNetForImageClassification
@@ -61,6 +63,17 @@ def profile(job):
         print(f"  {sum(times):6.2f} ms in {len(times):4} x {name[:150]}")
 
 
+def depthwise(mode):
+    x, weight = (
+        torch.randn(64, 144, 56, 56, device="cuda"),
+        torch.randn(144, 1, 3, 3, device="cuda"),
+    )
+    job = partial(torch.conv2d, x, weight, padding=1, groups=144)
+    plain = milliseconds(job)[0]
+    with reproducible(mode):
+        print(f"a depthwise layer: plain {plain:.2f} ms, {mode} {milliseconds(job)[0]:.2f} ms")
+
+
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--mode", default="fixed")
@@ -74,6 +87,8 @@ def main(arguments=None):
     form = torch.channels_last if options.channels_last else torch.contiguous_format
     print(f"{torch.cuda.get_device_name()}, {options.batch} images, {form}")
     for name, job in jobs(options.batch, form).items():
+        if options.mode != "fixed" and name != "inference":
+            continue
         times = []
         for block in nullcontext(), reproducible(options.mode, grad=name != "inference"):
             with block:
@@ -86,6 +101,7 @@ def main(arguments=None):
             f"{ours / plain:.2f} times as long",
             flush=True,
         )
+    depthwise(options.mode)
 
 
 if __name__ == "__main__":

@@ -50,6 +50,9 @@ def test_random_convolutions_are_right_and_keep_their_bits(seed, mode, monkeypat
         assert all(map(same, both_ways(*given, last), results))
         for device in DEVICES[1:] if seed < 8 else ():
             assert all(map(same, both_ways(*given, lambda z, to=device: z.to(to)), results))
+        with monkeypatch.context() as patch:
+            patch.setitem(windows.THIN, "cpu", 4)
+            assert all(map(same, both_ways(*given), results))
         monkeypatch.setitem(windows.WORKSPACE, "cpu", results[0].numel() * (seed % 3 + 1) // 3)
         assert all(map(same, both_ways(*given), results))
 
@@ -72,6 +75,27 @@ def test_a_convolution_is_a_linear_layer_over_its_windows(mode, dtype, device):
         assert same(F.conv2d(x, weight, bias, padding=1), expected)
         options = [1, 1], [1, 1], [1, 1], False, [0, 0], 1, [False, True, False]
         assert same(aten.convolution_backward(grad, x, weight, None, *options)[1], of_weight)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
+def test_a_thin_convolution_has_the_bits_of_fixed_at_every_scale(dtype, device, monkeypatch):
+    monkeypatch.setitem(windows.THIN, "cpu", 4)
+    least, most = (-26, 14) if dtype == torch.float16 else (-152, 126)
+
+    def scaled(seed, *shape):
+        """Each index of axis 0 has a scale of its own."""
+        powers = torch.linspace(least, most, shape[0]).round().view(-1, *[1] * (len(shape) - 1))
+        return (normal(seed, *shape).double() * 2.0 ** powers.double()).to(dtype)
+
+    x, weight = scaled(0, 140, 2, 40), scaled(1, 141, 2, 5)
+    x[3], x[50, 0, 7], x[60, 1, 20], weight[70, 0, 0] = 0, torch.inf, torch.nan, -torch.inf
+    lines = x.unfold(2, 5, 1).transpose(1, 2).flatten(2)
+    for bias in None, scaled(2, 141), scaled(2, 141).flip(0):
+        wanted = linear(lines, weight.flatten(1), bias, mode="fixed").mT
+        given = (it if it is None else it.to(device) for it in (x.repeat(1, 47, 1), weight, bias))
+        with reproducible("fixed"):
+            assert same(F.conv1d(*given, groups=47), wanted)
 
 
 def test_a_transposed_convolution_sums_the_taps_that_reach_an_output_in_the_inputs_order():

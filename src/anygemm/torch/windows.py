@@ -16,7 +16,8 @@ from torch import Tensor
 
 from ..core.layout import Shape, ceil_div
 from ..core.windows import Axis
-from . import window_digits
+from ..formulas import fixed
+from . import rows, window_digits
 from .weights import Weights
 
 Cut = tuple[slice, ...]
@@ -25,6 +26,8 @@ Cut = tuple[slice, ...]
 WORKSPACE = {"cpu": 1 << 23, "cuda": 1 << 27}
 #: With fewer windows than this, one image is too small for a product of its own.
 _FEW = 40
+#: With fewer outputs for each group, as in a depthwise layer, `fixed` is quicker as a formula.
+THIN = {"cpu": 0, "cuda": 4}
 
 
 class Phase(NamedTuple):
@@ -81,6 +84,10 @@ def correlate(
     """(N, G, O, *windows), from x of (N, G, C, *sizes), weight (G, O, C, *taps) and bias (G, O)."""
     batch, (groups, outputs, *terms) = x.shape[0], weight.shape
     places, k = [it.windows for it in axes], math.prod(terms)
+    is_thin = outputs < THIN["cpu" if x.is_cpu else "cuda"]
+    if weights.mode == "fixed" and is_thin and x.numel() and k <= fixed.LONGEST:
+        y = new_result(x, (batch, groups, outputs, *places), channels_last)
+        return _folded(x, weight.flip([*range(3, x.ndim)]) if flipped else weight, bias, axes, y)
     by_rows = channels_last or (batch > 1 and math.prod(places) < _FEW)
     if weights.mode == "fixed" and window_digits.takes(x, weight, outputs, axes):
 
@@ -101,6 +108,20 @@ def correlate(
     return y
 
 
+def _folded(
+    x: Tensor, weight: Tensor, bias: Tensor | None, axes: tuple[Axis, ...], y: Tensor
+) -> Tensor:
+    """Arrays meet as (N, G, O, C, *taps, *windows), and each window is read where it lies."""
+    ones = [None] * len(axes)
+    terms = tuple(range(3, x.ndim + 1))
+    types = torch.int32, torch.float64
+    lines = rows.apply(fixed.line, weight[None, ..., *ones], dtype=types, axes=terms)
+    added = 0.0 if bias is None else bias[:, :, None, *ones, *ones]
+    out = y[:, :, :, None, *ones]
+    rows.apply(fixed.dot, windows_of(x, axes).unsqueeze(2), *lines, added, out=out, axes=terms)
+    return y
+
+
 def _gathered(
     weights: Weights,
     matrix: Tensor,
@@ -115,9 +136,11 @@ def _gathered(
         columns = view.reshape(batch, groups, k, math.prod(places))
         y = weights.multiply(matrix, columns, is_weight=True, c=_column(bias))
         return y.view(batch, groups, outputs, *places)
-    rows = view.permute(1, 0, *range(3 + dims, 3 + 2 * dims), *range(2, 3 + dims))
-    rows = rows.reshape(groups, batch * math.prod(places), k)
-    y = weights.multiply(rows, matrix.mT, is_weight=True, c=None if bias is None else bias[:, None])
+    lines = view.permute(1, 0, *range(3 + dims, 3 + 2 * dims), *range(2, 3 + dims))
+    lines = lines.reshape(groups, batch * math.prod(places), k)
+    y = weights.multiply(
+        lines, matrix.mT, is_weight=True, c=None if bias is None else bias[:, None]
+    )
     return y.view(groups, batch, *places, outputs).permute(1, 0, -1, *range(2, 2 + dims))
 
 

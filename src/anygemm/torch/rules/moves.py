@@ -26,11 +26,11 @@ PORTABLE = frozenset(
     gt heaviside index index_copy index_fill index_select is_nonzero is_pinned isfinite isin isinf
     isnan isneginf isposinf item le lift_fresh lift_fresh_copy logical_and logical_not logical_or
     logical_xor lt masked_fill masked_scatter masked_select nan_to_num narrow_copy ne new_empty
-    new_empty_strided new_full new_ones new_zeros nextafter nonzero nonzero_static ones ones_like
-    permute_copy pixel_shuffle pixel_unshuffle repeat repeat_interleave resize roll rot90
-    scalar_tensor searchsorted select_scatter set sign signbit slice_scatter split_with_sizes_copy
-    squeeze_copy stack t_copy take transpose_copy tril triu trunc type_as unbind_copy unfold_copy
-    unsafe_split unsafe_split_with_sizes unsqueeze_copy view_copy where zero zeros zeros_like
+    new_empty_strided new_full new_ones new_zeros nextafter nonzero ones ones_like permute_copy
+    pixel_shuffle pixel_unshuffle repeat repeat_interleave resize roll rot90 scalar_tensor
+    searchsorted select_scatter set sign signbit slice_scatter split_with_sizes_copy squeeze_copy
+    stack t_copy take transpose_copy tril triu trunc type_as unbind_copy unfold_copy unsafe_split
+    unsafe_split_with_sizes unsqueeze_copy view_copy where zero zeros zeros_like
     """.split()  # noqa: SIM905
 )
 #: Ops that compute in floats, and differently on each device, even where all they see is integers.
@@ -94,6 +94,9 @@ def _sign(x: Tensor) -> Tensor:
 def _round(x: Tensor) -> Tensor:
     return x.round()
 
+
+# CUDA's own `out=` form gives wrong indices in a tensor that it has to resize.
+rule("nonzero_static")(torch.nonzero_static)
 
 _EXTREMES = """
     amax amin aminmax clamp clamp_max clamp_min fmax fmin hardtanh max maximum min minimum relu
