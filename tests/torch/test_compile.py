@@ -282,6 +282,41 @@ def test_a_function_that_dynamo_gives_up_is_refused():
     assert torch.equal(torch.compile(function, backend="eager")(x), function(x))
 
 
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_a_part_that_is_compiled_already_hides_no_break(wrapped):
+    def part(x):
+        return x.softmax(-1)
+
+    x, quick = torch.ones(2, 2), compiled(part)
+    inner = quick if wrapped else part
+
+    def whole(x):
+        for _ in range(2):
+            x = hidden(inner(x))
+        return x
+
+    quick(x)
+    with pytest.raises(NotImplementedError, match="by itself"):
+        compiled(whole)(x)
+
+
+@everywhere
+def test_dynamo_rewrites_no_op(place):
+    def function(x, y, z):
+        torch._foreach_lerp_([z], [y], 0.3)
+        mixed = torch.addcdiv(x, y, z, value=0.3).addcmul_(x, y, value=0.3)
+        return mixed, x.add_(y, alpha=0.3), y.addcdiv_(x, z, value=0.3), torch.is_grad_enabled()
+
+    agrees(function, lambda turn: [*seeded((3, 9, 70), turn, place).bfloat16()])
+
+
+def test_an_encoder_does_not_take_its_fused_path():
+    layer = torch.nn.TransformerEncoderLayer(8, 2, 8, batch_first=True).eval()
+    with torch.no_grad():
+        agrees(layer, lambda turn: [seeded((2, 3, 8), turn)])
+    assert torch.backends.mha.get_fastpath_enabled()
+
+
 def test_it_is_never_left_to_plain_pytorch():
     """Not after many variants, nor while another thread has a block open."""
     x = seeded((7, 300), 1)

@@ -13,8 +13,8 @@ class _Running(threading.local):
     block: Any = None
     #: While a graph is being compiled, what takes down its steps.
     recorder: Any = None
-    #: How many compiled graphs it has begun to run.
-    graphs = 0
+    #: While a function that was compiled for our back end runs, how many graphs it has begun.
+    graphs: int | None = None
 
 
 running = _Running()

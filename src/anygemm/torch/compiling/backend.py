@@ -1,6 +1,6 @@
 """What Dynamo calls. It keeps a program for each signature of a graph's inputs."""
 
-import traceback
+import sys
 import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
@@ -22,20 +22,22 @@ def backend(
     """`options` may hold the `mode` and `strict` of `reproducible`."""
     dynamic = any(isinstance(x, torch.SymInt) for x in examples)
     # Dynamo would wrap an error that is raised here in one of its own, or hide it.
-    return _Compiled(graph, dict(options), mode, dynamic, _gap(graph)).run
+    return _Compiled(graph, dict(options), mode, dynamic).run
 
 
 class _Compiled:
-    def __init__(
-        self, graph: Any, options: dict[str, Any], mode: Any, dynamic: bool, gap: str | None
-    ) -> None:
-        self._graph, self._options, self._mode, self._gap = graph, options, mode, gap
-        self._dynamic = dynamic
+    def __init__(self, graph: Any, options: dict[str, Any], mode: Any, dynamic: bool) -> None:
+        self._graph, self._options, self._mode, self._dynamic = graph, options, mode, dynamic
+        why = graph.compile_subgraph_reason
+        self._break = why.graph_break and f"at a graph break: {why.reason}"
         self._programs: dict[Hashable, Callable[[Sequence[Any]], Any]] = {}
 
     def run(self, *inputs: Any) -> Any:
-        running.graphs += 1
+        if running.graphs is not None:
+            running.graphs += 1
         check_thread()
+        if gap := self._break or _skipped():
+            object_to_gap(gap, self._options)
         if torch._C._is_any_autocast_enabled():
             raise NotImplementedError(
                 "autocast picks other types on each device; call the compiled function outside it"
@@ -78,13 +80,6 @@ class _Compiled:
             )
         if unknown := self._options.keys() - {"mode", "strict"}:
             raise ValueError(f"options may hold 'mode' and 'strict', not {sorted(unknown)}")
-        # After eight variants of a function, Dynamo would leave the next to plain PyTorch.
-        config = torch._dynamo.config
-        config.recompile_limit = max(config.recompile_limit, config.accumulated_recompile_limit)
-        config.fail_on_recompile_limit_hit = not config.suppress_errors
-        if self._gap:
-            object_to_gap(self._gap, self._options)
-            self._gap = None
 
 
 def object_to_gap(why: str, options: Mapping[str, Any]) -> None:
@@ -97,20 +92,18 @@ def object_to_gap(why: str, options: Mapping[str, Any]) -> None:
     warnings.warn(message, RuntimeWarning, stacklevel=3)
 
 
-def _gap(graph: Any) -> str | None:
-    """Why the graph is not all of the compiled function. No back end sees the ops outside it."""
-    why = graph.compile_subgraph_reason
-    if why.graph_break:
-        return f"at a graph break: {why.reason}"
-    # Between here and the compiled function's entry, a frame of the user's is one that Dynamo has
-    # broken or given up.
-    for frame, line in traceback.walk_stack(None):
+def _skipped() -> str | None:
+    """Where Dynamo has broken or given up a function of the user's that calls this graph's own."""
+    frame: Any = sys._getframe()
+    theirs = []
+    while frame:
         module = frame.f_globals.get("__name__", "")
         if frame.f_code.co_name == "compile_wrapper" and module == "torch._dynamo.eval_frame":
             break
         if module.partition(".")[0] not in ("torch", "anygemm", "contextlib", "functools"):
-            return f"at a graph break in {frame.f_code.co_name} ({frame.f_code.co_filename}:{line})"
-    return None
+            theirs.append(f"{frame.f_code.co_name} ({frame.f_code.co_filename}:{frame.f_lineno})")
+        frame = frame.f_back
+    return f"at a graph break in {theirs[1]}" if theirs[1:] else None
 
 
 def _signature(inputs: Sequence[Any]) -> Hashable:
