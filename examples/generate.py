@@ -10,6 +10,7 @@ import argparse
 import hashlib
 import json
 import re
+import sys
 from pathlib import Path
 
 import torch
@@ -31,17 +32,20 @@ def load(name, dtype, mode, device):
     return model.to(device), AutoTokenizer.from_pretrained(name), weights
 
 
-def encode(tokenizer, prompt, model):
+def encode(tokenizer, prompt, model, count):
     ids = tokenizer(prompt, return_tensors="pt").input_ids
     if not ids.numel():
         raise SystemExit("The prompt is empty")
+    length, most = ids.numel() + count, getattr(model.config, "max_position_embeddings", None)
+    if most and length - 1 > most:
+        raise SystemExit(f"That makes {length} tokens, but the model has {most} positions")
     return ids.to(model.device)
 
 
 def generate(name, dtype, mode, device, prompt, count):
     """Takes the likeliest token each time, with a cache."""
     model, tokenizer, weights = load(name, dtype, mode, device)
-    ids, end = encode(tokenizer, prompt, model), model.generation_config.eos_token_id
+    ids, end = encode(tokenizer, prompt, model, count), model.generation_config.eos_token_id
     # A model's own settings may sample, or put a penalty on repeats.
     model.generation_config = GenerationConfig(eos_token_id=end, pad_token_id=0)
     with reproducible(mode):
@@ -63,7 +67,8 @@ def check(claim, name, device):
     model, tokenizer, weights = load(name, claim["dtype"], claim["mode"], device)
     if weights != claim["weights"]:
         raise SystemExit(f"The weights and buffers of {name} differ from the claim's")
-    prompt, tokens = encode(tokenizer, claim["prompt"], model), claim["tokens"]
+    tokens = claim["tokens"]
+    prompt = encode(tokenizer, claim["prompt"], model, len(tokens))
     # No model chooses a token that it does not have, so what follows one needs no checking.
     known = [token if 0 <= token < model.config.vocab_size else 0 for token in tokens]
     ids = torch.cat([prompt, prompt.new_tensor([known[:-1]])], 1)
@@ -100,13 +105,17 @@ def main():
     parser.add_argument("--mode", choices=MODES, default="exact")
     parser.add_argument("--dtype", choices=TYPES, help="bfloat16 in `tensor`, or else float32")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
-    parser.add_argument("--claim", type=Path, default="claim.json", help="the file to write")
+    parser.add_argument(
+        "--claim", type=Path, help="the file to write; claim.json, if there is none"
+    )
     parser.add_argument("--check", metavar="CLAIM", help="such a file, or just the logits' digest")
     options = parser.parse_args()
     if options.tokens < 1:
         parser.error("--tokens must be at least 1")
+    if options.claim and (options.claim.is_dir() or not options.claim.parent.is_dir()):
+        parser.error(f"{options.claim} is a folder, or lies in none")
 
-    if options.check and not re.fullmatch("[0-9a-f]{64}", options.check):
+    if options.check is not None and not re.fullmatch("[0-9a-f]{64}", options.check):
         claim = read(options.check)
         check(claim, options.model or claim["model"], options.device)
         return
@@ -115,7 +124,11 @@ def main():
     claim = generate(name, dtype, options.mode, options.device, options.prompt, options.tokens)
     print(f"{options.mode} on {options.device}: {claim['logits']}")
     if not options.check:
-        options.claim.write_text(json.dumps(claim, indent=1) + "\n")
+        path = options.claim or Path("claim.json")
+        if options.claim or not path.exists():
+            path.write_text(json.dumps(claim, indent=1) + "\n")
+        else:
+            print(f"{path} is left as it was; --claim names a file to write", file=sys.stderr)
     elif options.check == claim["logits"]:
         print("The digest matches")
     else:

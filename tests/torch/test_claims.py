@@ -89,6 +89,21 @@ def test_a_changed_claim_fails(change, message, run, tmp_path):
         run("--check", path, "--device=cpu")
 
 
+def test_only_a_named_claim_is_replaced(run, folder, tmp_path):
+    options = "--model=seeded", "--tokens=1", "--device=cpu"
+    (path := folder.parent / "claim.json").write_text("theirs")
+    run(*options, "w5")
+    for wrong, message in [("--check=", "Cannot read"), ("w5 " * 3000, "positions")]:
+        with pytest.raises(SystemExit, match=message):
+            run(*options, "--claim", path, wrong)
+    with pytest.raises(SystemExit, match="2"):
+        run(*options, "--claim", tmp_path / "absent" / "claim.json")
+    assert path.read_text() == "theirs"
+    path.unlink()
+    run(*options, "w5")
+    assert json.loads(path.read_text())["prompt"] == "w5"
+
+
 def test_a_changed_weight_fails(run, tmp_path):
     model = seeded_llama()
     model.model.layers[0].mlp.up_proj.weight.data.view(torch.int16)[3, 3] ^= 1
