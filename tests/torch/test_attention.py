@@ -68,6 +68,12 @@ def test_it_takes_what_pytorch_takes(place, shapes, mask, how):
     assert_close(attend(*given, **how), *given, **how)
 
 
+def test_a_contiguous_query_gives_a_contiguous_result():
+    x = torch.ones(2, 2, 8, 16, dtype=torch.bfloat16)
+    with reproducible("tensor"):
+        assert torch.nn.functional.scaled_dot_product_attention(x, x, x).is_contiguous()
+
+
 @everywhere
 @pytest.mark.parametrize(("queries", "keys"), [(0, 5), (5, 0)])
 def test_nothing_to_see_gives_zeros(place, queries, keys):

@@ -1,5 +1,6 @@
 """Whole transformers: one digest on every device, however a sequence is batched or decoded."""
 
+import dataclasses
 import json
 
 import pytest
@@ -60,6 +61,22 @@ def test_a_compiled_model_gives_the_recorded_digest(case, place, fresh_dynamo):
         assert digest(torch.cat([prompt, decoded])) == DIGESTS[case]
 
 
+@everywhere
+def test_generate_runs_a_compiled_forward(place, fresh_dynamo):
+    model, ids = small("llama").to(place).bfloat16(), tokens((2, 7), 1, place)
+
+    def logits():
+        wanted = {"output_logits": True, "return_dict_in_generate": True, "disable_compile": True}
+        mask, cache = torch.ones_like(ids), {"cache_implementation": "static", "pad_token_id": 0}
+        output = model.generate(ids, attention_mask=mask, max_new_tokens=4, **wanted, **cache)
+        return digest(torch.stack(output.logits))
+
+    model.compile(backend="anygemm", options={"mode": "tensor"})
+    with reproducible("tensor"):
+        wanted = logits()
+    assert logits() == wanted
+
+
 @pytest.mark.parametrize("name", ["gpt2", "llama", "mistral"])
 def test_a_tensor_block_is_as_close_to_float64_as_pytorch_is(name):
     model, ids = small(name).bfloat16(), tokens((4, 40), 1, "cpu")
@@ -102,5 +119,12 @@ def test_digests_count_every_nan_as_one():
         for x in [*nans, torch.tensor(0.0), (nans, 1), {"x": nans.flip(0)}, [nans, nans]]:
             model(x)
     assert [found[""].index(x) for x in found[""]] == [0, 0, 0, 3, 4, 4, 6]
+    box = dataclasses.make_dataclass("Box", ["x"])
+    with digests(model) as found:
+        for x in box(nans), nans.to(torch.float8_e5m2), nans.to_sparse(), nans, box(nans[:1]):
+            model(x)
+    assert [found[""].index(x) for x in found[""]] == [0, 0, 0, 0, 4]
+    with pytest.raises(RuntimeError, match="no module"), digests(model):
+        pass
     with pytest.raises(TypeError, match="Module"), digests(print):
         pass

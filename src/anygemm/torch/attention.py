@@ -41,7 +41,9 @@ def attend(
             heads = {query.shape[-3], key.shape[-3], value.shape[-3]}
             if len(heads - {1}) > 1:
                 raise RuntimeError(f"only with enable_gqa may there be {sorted(heads)} heads")
-        return fused(query, key, value, attn_mask, is_causal, scale)
+        out = fused(query, key, value, attn_mask, is_causal, scale)
+        # Programs take views of it that only a result in the query's order allows.
+        return out.contiguous() if query.is_contiguous() else out
     if enable_gqa:
         key, value = (for_each_head(x, query.shape[-3]) for x in (key, value))
     if scale is None:

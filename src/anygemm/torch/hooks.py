@@ -1,5 +1,6 @@
 """`digests`: what each module of a model returned, to find where two machines part."""
 
+import dataclasses
 import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -22,6 +23,7 @@ def digests(model: torch.nn.Module) -> Iterator[dict[str, list[str]]]:
         raise TypeError(f"model must be an nn.Module, not {type(model).__name__}")
     found: dict[str, list[str]] = {}
 
+    @torch.compiler.disable(reason="digests() needs a reproducible() block")  # type: ignore[untyped-decorator]
     def note(name: str, module: Any, inputs: Any, output: Any) -> None:
         # No block is to take this reading for a loan of the tensor's memory.
         with torch._C._DisableTorchDispatch():
@@ -33,6 +35,8 @@ def digests(model: torch.nn.Module) -> Iterator[dict[str, list[str]]]:
         for name, module in model.named_modules():
             hooks.enter_context(module.register_forward_hook(partial(note, name)))
         yield found
+    if not found:  # Two machines would seem to agree.
+        raise RuntimeError("no module was seen to run; call a compiled model inside a block")
 
 
 def _tensors(output: Any) -> Iterator[torch.Tensor]:
@@ -41,9 +45,14 @@ def _tensors(output: Any) -> Iterator[torch.Tensor]:
     elif isinstance(output, list | tuple | Mapping):
         for item in output.values() if isinstance(output, Mapping) else output:
             yield from _tensors(item)
+    elif dataclasses.is_dataclass(output):
+        yield from _tensors([getattr(output, x.name) for x in dataclasses.fields(output)])
 
 
 def _digest(x: torch.Tensor) -> str:
     """The bits of a NaN are not portable, so all count as one."""
-    x = x.detach().cpu()
-    return api.digest(x.masked_fill(x.isnan(), torch.nan) if x.is_floating_point() else x)
+    x = x.detach().cpu().to_dense()
+    if x.is_floating_point():
+        x = x.float() if x.itemsize == 1 else x
+        x = x.masked_fill(x.isnan(), torch.nan)
+    return api.digest(x)
