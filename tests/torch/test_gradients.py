@@ -101,6 +101,18 @@ def test_gradients_are_right_and_the_forward_pass_keeps_its_bits(case, mode, dty
 
 
 @everywhere
+@pytest.mark.parametrize("outputs", [3, 20_000])
+def test_a_frozen_weight_or_a_recorded_backward_pass_changes_no_bit(outputs, place):
+    def slope(frozen=False, **options):
+        x, weight = arguments([(5, 7), (outputs, 7)], place)
+        with reproducible("fixed", grad=True):
+            y = F.linear(x, weight.requires_grad_(not frozen))
+            return digest(*torch.autograd.grad(y, x, seeded(y.shape, 9, place), **options))
+
+    assert slope() == slope(frozen=True) == slope(create_graph=True)
+
+
+@everywhere
 def test_fixed_keeps_the_tiny_gradients_of_a_vocabulary(place):
     x, weight = (torch.nn.Parameter(torch.ones(rows, 2, device=place)) for rows in (1, 20_001))
     grad = torch.full((1, 20_001), 2.0**-25, device=place)

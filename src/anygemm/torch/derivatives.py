@@ -19,6 +19,7 @@ from ..formulas import gradients
 from . import dropped_attention, ops, rows
 from .rules.backward import of_factors
 from .rules.decompositions import decompose
+from .rules.elementwise import DEFINED
 from .running import running
 from .threads import open_block
 
@@ -79,7 +80,7 @@ def _scaled(x: Tensor, factor: float) -> Tensor:
     return x if factor == 1 else x * factor
 
 
-def _back_through(grad: Tensor, weight: Tensor) -> Tensor:
+def _back_through(linear: Any, grad: Tensor, weight: Tensor) -> Tensor:
     """The gradient of what was multiplied by a K x N weight.
 
     Over a vocabulary, a row of `grad` is one large entry and very many tiny ones of the other sign.
@@ -110,9 +111,19 @@ class _Product(torch.autograd.Function):  # type: ignore[misc]
         return whole(func, *operands, **factors)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, grad: Tensor) -> Any:
         _check_block(ctx.strict)
-        (a, b), of_a, of_b, of_c = ctx.saved_tensors, None, None, None
+        given, block = (ctx, grad, *ctx.saved_tensors), open_block()
+        is_usual = ctx.has_weight and not ctx.factors and grad.dtype in DEFINED and not grad.is_meta
+        if block is None or torch.is_grad_enabled() or not is_usual:
+            return _Product.gradients(linear, *given)
+        # No one need see these ops, and dispatching them takes as long as launching them.
+        directly = partial(block.weights.multiply, is_weight=True, transposed=True)
+        return as_rule(_Product.gradients, directly, *given)
+
+    @staticmethod
+    def gradients(linear: Any, ctx: Any, grad: Tensor, a: Any, b: Any) -> tuple[Tensor | None, ...]:
+        of_a = of_b = of_c = None
         if ctx.needs_input_grad[4]:
             of_c = _scaled(grad, ctx.factors.get("beta", 1))
         is_row, is_column = (rank == 1 for rank in ctx.ranks)
@@ -121,7 +132,7 @@ class _Product(torch.autograd.Function):  # type: ignore[misc]
         grad = grad.unsqueeze(-2) if is_row else grad
         if b is not None:
             b = b.unsqueeze(-1) if is_column else b.t() if ctx.is_linear else b
-            of_a = _back_through(grad, b) if ctx.has_weight else grad @ b.mT
+            of_a = _back_through(linear, grad, b) if ctx.has_weight else grad @ b.mT
         if a is not None:
             a = a.unsqueeze(0) if is_row else a
             if ctx.ranks[1] <= 2:
