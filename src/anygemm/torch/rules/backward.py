@@ -56,6 +56,8 @@ rule("_log_softmax_backward_data")(partial(_along, gradients.of_log_softmax))
 
 @rule("native_dropout_backward")
 def _dropout(grad: Tensor, kept: Tensor, scale: float) -> Tensor:
+    if grad.dtype not in _TYPES:
+        return NotImplemented
     return rows.apply(gradients.of_dropout, grad, kept, float(scale), dtype=grad.dtype)
 
 
