@@ -18,6 +18,10 @@ from time_choices import problem_of
 
 from anygemm.backends.gpu import chooser, families, tables
 from anygemm.backends.gpu.costs import Cost, Load, Traits, nanoseconds
+from anygemm.backends.gpu.families.cooperative import Unit
+from anygemm.backends.gpu.family import Limits
+from anygemm.backends.vulkan import profiles
+from anygemm.backends.vulkan.cards import Card
 from anygemm.tools.bench.suite import Case
 
 FITTED = [name for name in Cost._fields if name != "resident"]
@@ -121,6 +125,27 @@ def row_of(cost):
     return {name: x for name, x in numbers.items() if abs(x - usual.get(name, np.inf)) > 0.015}
 
 
+def model_of(table, backend):
+    """The profile that a table makes, and the space of its configs."""
+    if backend != "vulkan":
+        space = families.space("cuda" if backend == "cuda" else "wgsl")
+        return chooser.Profile.built_in(table), space
+    said = {"name": "H100", "kind": "DiscreteGPU", "vendor": 0x10DE}
+    card = Card(**dict.fromkeys(Card._fields) | said | {"workgroup": Limits(1024, 49152, True)})
+    units = Unit(16, 16, 16, 32, ("bfloat16", "float16")), Unit(16, 16, 32, 32, ("int8",))
+    return profiles.for_card(card, units), profiles.space(card, units)
+
+
+def key_of(row, space):
+    """A cooperative row leaves its unit to the card, and serves all the modes of its family."""
+    if "mode" in row:
+        return row["mode"], families.parse(row["kernel"], space)
+    (family,) = (it for it in space if it.family == row["kernel"].split()[0])
+    return family.modes[0], families.parse(
+        f"{row['kernel']} unit={space[family]['unit'][0]}", space
+    )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("table", help="the name of a built-in table")
@@ -128,18 +153,18 @@ def main():
     parser.add_argument("--write", action="store_true", help="put the new rows in the table")
     options = parser.parse_args()
     table = tables.read(path := tables.BUILT_IN / f"{options.table}.json")
-    profile = chooser.Profile.built_in(options.table)
-    space = families.space("cuda" if table["backend"] == "cuda" else "wgsl")
+    profile, space = model_of(options.table, table["backend"])
     timings = read(options.times, profile, space)
     launch = np.percentile([it.nanoseconds for found in timings.values() for it in found], 5)
 
     costs = {mode: dict(each) for mode, each in profile.costs.items()}
     for row in table["model"]["costs"]:
-        mode, config = row["mode"], families.parse(row["kernel"], space)
+        mode, config = key_of(row, space)
         if len(found := timings.get((mode, config), ())) >= FEWEST:
             costs[mode][config] = fit(config, found, launch)
+            names = {name: row[name] for name in ("mode", "kernel") if name in row}
             row.clear()
-            row |= {"mode": mode, "kernel": str(config), **row_of(costs[mode][config])}
+            row |= names | row_of(costs[mode][config])
     for name, each in ("before", profile.costs), ("after", costs):
         _, _, times, best, peer = zip(*judge(timings, each), strict=True)
         for against, other in ("the fastest", best), ("the peer", peer):

@@ -40,6 +40,20 @@ def run(text, **environment):
     return done.stdout.decode().split()
 
 
+def validated(text, **environment):
+    """`run`, under Khronos's layer, which prints what it finds."""
+    tools = Path(shutil.which("spirv-val")).parents[1]
+    return run(
+        text,
+        LD_LIBRARY_PATH=str(tools / "lib"),
+        VK_LAYER_PATH=str(tools / "share/vulkan/explicit_layer.d"),
+        VK_INSTANCE_LAYERS="VK_LAYER_KHRONOS_validation",
+        # On NVIDIA's driver this comes of looking up a function for video, which we never do.
+        VK_LAYER_MESSAGE_ID_FILTER="WARNING-vkGetDeviceProcAddr-device",
+        **environment,
+    )
+
+
 def test_a_kernel_past_a_limit_never_reaches_the_driver(like):
     for limits in (
         Limits(threads=128, shared_bytes=1 << 20),
@@ -198,14 +212,8 @@ def test_khronos_validation_finds_a_fault_only_without_the_barriers(vulkan, barr
         x.device.empty_cache()
         print(y.numpy().size)
     """
-    tools = Path(shutil.which("spirv-val")).parents[1]
-    said = run(
-        text,
-        LD_LIBRARY_PATH=str(tools / "lib"),
-        VK_LAYER_PATH=str(tools / "share/vulkan/explicit_layer.d"),
-        VK_INSTANCE_LAYERS="VK_LAYER_KHRONOS_validation",
-        VK_VALIDATION_VALIDATE_SYNC="1",
-        VK_VALIDATION_SYNCVAL_SHADER_ACCESSES_HEURISTIC="1",
+    said = validated(
+        text, VK_VALIDATION_VALIDATE_SYNC="1", VK_VALIDATION_SYNCVAL_SHADER_ACCESSES_HEURISTIC="1"
     )
     assert said == ["64"] if barriers else "SYNC-HAZARD-READ-AFTER-WRITE" in said
 
