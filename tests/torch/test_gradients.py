@@ -143,6 +143,10 @@ def test_backward_outside_the_block_does_not_pass_in_silence(place):
     for loss in losses:
         with pytest.raises(RuntimeError, match="backward is called in such a block"):
             loss.backward()
+    with reproducible("fixed", grad=True):
+        loss = F.linear(x, w).sum()
+    with reproducible("exact", grad=True), pytest.raises(RuntimeError, match="'fixed', grad"):
+        loss.backward()
     with reproducible(grad=True, strict=False):
         loss = F.linear(x, w).sum()
     with pytest.warns(RuntimeWarning, match="backward is called in such a block"):
@@ -207,8 +211,8 @@ def test_the_backward_pass_runs_on_the_blocks_thread(place):
     x.register_hook(lambda _: threads.append(threading.get_ident()))
     with reproducible(grad=True):
         x.exp().sum().backward()
-        with pytest.raises(NotImplementedError, match="_cdist_backward"):
-            torch.cdist(x[None], x[None] * 2).sum().backward()
+        with pytest.raises(NotImplementedError, match="_pdist_backward"):
+            F.pdist(x[:, None]).sum().backward()
     assert threads == [threading.get_ident()]
 
 

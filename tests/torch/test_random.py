@@ -1,6 +1,7 @@
 """Random ops in a block: their definitions, their distributions, and where their keys come from."""
 
 import math
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -12,7 +13,7 @@ from anygemm.torch import reproducible, rows
 from anygemm.torch.seeds import signed
 from tests.support.torch_helpers import digest, everywhere, seeded, torch
 
-F = torch.nn.functional
+F, DataLoader = torch.nn.functional, torch.utils.data.DataLoader
 COUNT = 40_000
 WORD = 0xFFFFFFFF
 
@@ -95,6 +96,7 @@ CONTINUOUS = {
     "truncated": truncated(1, 2, -2, 2),
     "truncated far away": truncated(0, 0.02, -2, math.inf),
     "truncated to a tail": truncated(0, 1, 8, 9),
+    "truncated to the farthest tail": truncated(0, 1, 25, 26),
 }
 
 
@@ -118,6 +120,11 @@ def test_the_truncated_normal_inverts_its_distribution_function():
     with reproducible(seed=1):
         x = torch.nn.init.trunc_normal_(torch.empty_like(u), a=-40, b=40)
     assert (x - torch.special.ndtri(u)).abs().max() < 1e-9
+
+
+def test_a_tail_too_far_to_sample_is_refused():
+    with reproducible(), pytest.raises(ValueError, match="within 25 std"):
+        torch.nn.init.trunc_normal_(torch.empty(2), a=-31, b=-30)
 
 
 P = torch.tensor([0.5, 0, 0.125, 0.25, 0.125])
@@ -208,6 +215,29 @@ def test_a_saved_state_gives_the_same_numbers_again(seed, place):
         assert draws(place) == second != first
         torch.set_rng_state(state)
         assert draws(place) == first
+
+
+def test_a_state_that_cannot_move_a_seeded_stream_says_so():
+    with reproducible(seed=1):
+        other = torch.get_rng_state()
+    with reproducible(seed=2):
+        for state in other, torch.get_rng_state().clone():
+            with pytest.warns(RuntimeWarning, match="does not move the stream of seed=2"):
+                torch.set_rng_state(state)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it forks")
+@pytest.mark.filterwarnings("ignore:.*(fork|worker)")
+def test_forked_workers_draw_their_own_numbers_and_the_same_on_each_run():
+    def load(seed):
+        settings = {"num_workers": 2, "multiprocessing_context": "fork", "timeout": 60}
+        with reproducible(seed=seed):
+            loader = DataLoader(range(4), collate_fn=lambda _: torch.rand(()).item(), **settings)
+            return list(loader)
+
+    first = load(1)
+    assert first == load(1)
+    assert len({*first, *load(2)}) == 8
 
 
 @everywhere

@@ -98,7 +98,7 @@ def test_a_step_leaves_no_stale_packed_weight(how, mode, place):
 
 
 def layer(x, weight):
-    x = F.dropout(F.linear(x, weight), 0.5)
+    x = F.dropout(x @ weight, 0.5)
     return F.scaled_dot_product_attention(x, x, x, dropout_p=0.3).tanh()
 
 
@@ -118,7 +118,7 @@ def checkpointed(place, **options):
 def test_activation_checkpointing_changes_no_bit(reentrant, seed, place):
     def run(**options):
         torch.manual_seed(4)
-        with reproducible(seed=seed, grad=True):
+        with reproducible("fixed", seed=seed, grad=True):
             loss, given = checkpointed(place, **options)
             loss.backward()
             return [digest(x) for x in (loss, *(x.grad for x in given), torch.rand(2))]

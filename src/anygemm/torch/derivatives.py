@@ -54,14 +54,21 @@ def as_rule(run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return run(*args, **kwargs)
 
 
-def _check_block(strict: bool, once: str = "") -> None:
+def _promise() -> tuple[str, bool]:
+    """What a graph keeps of its block. The block itself would keep its packed weights alive."""
+    block = open_block()
+    return block.mode, block.strict
+
+
+def _check_block(promise: tuple[str, bool], once: str = "") -> None:
     """`once` names an op whose gradient has no gradient."""
     if once and torch.is_grad_enabled():
         raise NotImplementedError(f"{once} has no second derivative in a reproducible() block")
-    if (block := open_block()) is None or not block.grad:
+    (mode, strict), block = promise, open_block()
+    if block is None or not block.grad or block.mode != mode:
         message = (
-            "this graph was made in reproducible(grad=True), and its gradients are the same on "
-            "every device only if backward is called in such a block too, on the block's thread"
+            f"this graph was made in reproducible({mode!r}, grad=True), and its gradients have "
+            "their bits only if backward is called in such a block too, on the block's thread"
         )
         if strict:
             raise RuntimeError(message)
@@ -70,10 +77,6 @@ def _check_block(strict: bool, once: str = "") -> None:
 
 def _rows(x: Tensor) -> Tensor:
     return x if x.ndim == 2 else x.unsqueeze(0).flatten(0, -2)
-
-
-def _is_weight(b: Tensor) -> bool:
-    return b.ndim == 2 and any(isinstance(x, torch.nn.Parameter) for x in (b, b._base))
 
 
 def _scaled(x: Tensor, factor: float) -> Tensor:
@@ -103,16 +106,16 @@ class _Product(torch.autograd.Function):  # type: ignore[misc]
     def forward(
         ctx: Any, func: Any, factors: dict[str, float], a: Tensor, b: Tensor, c: Tensor | None
     ) -> Any:
-        ctx.strict, ctx.factors, ctx.ranks = open_block().strict, factors, (a.ndim, b.ndim)
+        ctx.promise, ctx.factors, ctx.ranks = _promise(), factors, (a.ndim, b.ndim)
         ctx.is_linear = func is aten.linear.default
-        ctx.has_weight = ctx.is_linear or _is_weight(b)
+        ctx.has_weight = ctx.is_linear or open_block().weights.is_weight(b)
         ctx.save_for_backward(a if b.requires_grad else None, b if a.requires_grad else None)
         operands = (a, b) if c is None else (a, b, c) if ctx.is_linear else (c, a, b)
         return whole(func, *operands, **factors)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
-        _check_block(ctx.strict)
+        _check_block(ctx.promise)
         given, block = (ctx, grad, *ctx.saved_tensors), open_block()
         is_usual = ctx.has_weight and not ctx.factors and grad.dtype in DEFINED and not grad.is_meta
         if block is None or torch.is_grad_enabled() or not is_usual:
@@ -149,7 +152,7 @@ class _Norm(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Any, bias: Any, *how: Any) -> Any:
-        ctx.strict, (ctx.centred, ctx.shape, ctx.eps) = open_block().strict, how
+        ctx.promise, (ctx.centred, ctx.shape, ctx.eps) = _promise(), how
         ctx.save_for_backward(x, weight)
         if ctx.centred:
             return whole(aten.layer_norm.default, x, ctx.shape, weight, bias, ctx.eps)
@@ -157,7 +160,7 @@ class _Norm(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        _check_block(ctx.strict, once="a norm")
+        _check_block(ctx.promise, once="a norm")
         return *as_rule(_Norm.gradients, ctx, grad, *ctx.saved_tensors), None, None, None
 
     @staticmethod
@@ -191,7 +194,7 @@ def _rms_norm(x: Tensor, shape: Sequence[int], weight: Any = None, eps: Any = No
 class _Attention(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, options: dict[str, Any], p: float, is_causal: bool, *given: Any) -> Any:
-        ctx.strict, ctx.options, ctx.is_causal = open_block().strict, options, is_causal
+        ctx.promise, ctx.options, ctx.is_causal = _promise(), options, is_causal
         if p:
             call = as_rule(dropped_attention.prepare, *given, is_causal, **options)
             ctx.dropout = as_rule(dropped_attention.draw, call, p)
@@ -204,7 +207,7 @@ class _Attention(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        _check_block(ctx.strict, once="attention")
+        _check_block(ctx.promise, once="attention")
         given = ctx.saved_tensors
         call = as_rule(dropped_attention.prepare, *given, ctx.is_causal, **ctx.options)
         of_mask = ctx.needs_input_grad[-1]
@@ -234,14 +237,14 @@ class _RunningProduct(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, dim: int, dtype: torch.dtype | None) -> Any:
-        ctx.strict, ctx.dim = open_block().strict, dim
+        ctx.promise, ctx.dim = _promise(), dim
         ctx.save_for_backward(x)
         return whole(aten.cumprod.default, x, dim, dtype=dtype)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         """The product before i, times s[i] = grad[i] + x[i + 1] * s[i + 1], found by doubling."""
-        _check_block(ctx.strict)
+        _check_block(ctx.promise)
         if grad.numel() < 2:
             return grad, None, None
         x, sums = (z.double().transpose(ctx.dim, -1) for z in (*ctx.saved_tensors, grad))
@@ -273,9 +276,9 @@ def _watched(func: Any, *args: Any, **kwargs: Any) -> Any:
     """PyTorch's own derivative, with the check that it runs in a block."""
     with torch._C._ExcludeDispatchKeyGuard(DispatchKeySet(KEY)):
         out = func(*args, **kwargs)
-    strict = open_block().strict
+    promise = _promise()
     if out.grad_fn is not None:
-        out.grad_fn.register_prehook(lambda _: _check_block(strict))
+        out.grad_fn.register_prehook(lambda _: _check_block(promise))
     return out
 
 

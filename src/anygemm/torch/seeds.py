@@ -2,6 +2,8 @@
 
 import math
 import operator
+import os
+import warnings
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -34,7 +36,7 @@ class Stream:
         self.seed = tuple(map(_checked, seed)) if is_list else _checked(seed)
         if self.seed == ():
             raise ValueError("seed is an empty list; give one seed for each index of axis 0")
-        self.count = 0
+        self.count, self.process = 0, os.getpid()
         #: The backward pass in which the stream was last set, or -1.
         self.task = torch._C._current_graph_task_id()
 
@@ -78,8 +80,12 @@ def _checked(seed: Any) -> int:
 
 
 def open_stream() -> Stream | None:
-    """That of this thread's latest block with a seed."""
-    return next((block.stream for block in reversed(thread.scopes) if block.stream), None)
+    """That of this thread's latest block with a seed, unless the block began before a fork.
+
+    A DataLoader's workers would all draw the same numbers from their copies of it.
+    """
+    stream = next((block.stream for block in reversed(thread.scopes) if block.stream), None)
+    return stream if stream and stream.process == os.getpid() else None
 
 
 def draw(shape: Sequence[int], device: torch.device, generator: Any = None) -> Draw:
@@ -153,4 +159,11 @@ def restore(state: Tensor) -> None:
     elif seed is not None and task != -1:
         raise RuntimeError(
             f"this checkpoint was made with seed={seed}, so its backward pass needs that seed too"
+        )
+    elif stream:
+        warnings.warn(
+            f"this state does not move the stream of seed={stream.seed}; only the very tensor "
+            "that get_rng_state() gave in a block with that seed does",
+            RuntimeWarning,
+            stacklevel=4,
         )

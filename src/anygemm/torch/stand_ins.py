@@ -42,6 +42,8 @@ def _truncated_normal(usual: Any, x: Tensor, *numbers: float, generator: Any = N
             f"trunc_normal_ needs floats, std > 0 and a <= b, but got {x.dtype}, "
             f"std={std}, a={low} and b={high}"
         )
+    if max(low - mean, mean - high) > 25 * std:
+        raise ValueError(f"trunc_normal_ needs [{low}, {high}] within 25 std of the mean, {mean}")
     values = torch.empty_like(x)
     as_rule(fill, random.truncated_normal, values, generator, mean, std, low, high)
     with torch.no_grad():

@@ -42,6 +42,9 @@ class Weights:
             self._lent.add(x.untyped_storage())
         self.forget(x)
 
+    def is_weight(self, b: torch.Tensor) -> bool:
+        return self._owner(b) is not None
+
     def multiply(
         self,
         a: torch.Tensor,
@@ -56,7 +59,7 @@ class Weights:
         if self.mode == "tensor":
             # It takes only two of one 16-bit type, and reads a weight where it lies.
             narrow = a.dtype is b.dtype is not torch.float32
-            mode = "tensor" if narrow and (is_weight or self._owner(b) is not None) else "exact"
+            mode = "tensor" if narrow and (is_weight or self.is_weight(b)) else "exact"
             return products.multiply(a, b, mode, transposed=transposed, **epilogue)
         if transposed:
             if isinstance(b, torch.nn.Parameter):
