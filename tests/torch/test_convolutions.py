@@ -161,6 +161,7 @@ def test_bad_arguments_are_named():
         for message, call in {
             "4 channels": lambda: F.conv1d(x[:, :3], weight),
             "Kernel size": lambda: F.conv1d(x[..., :2], weight),
+            "dilation": lambda: F.conv1d(x, weight, dilation=0),
             "bias": lambda: F.conv1d(x, weight, x[0, 0]),
             "float16": lambda: F.conv1d(x, weight.half()),
             "output padding": lambda: F.conv_transpose1d(x[:, :2], weight, output_padding=1),

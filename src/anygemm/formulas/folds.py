@@ -80,6 +80,21 @@ def distance(order: float | None) -> Formula:
     return formula
 
 
+@cache
+def of_distance(order: float | None, dtype: str) -> Formula:
+    """The gradient of x, from those of its `distance` to each y. Those were rounded to `dtype`."""
+
+    def formula(grad: Value, x: Value, y: Value, p: Value, far: Value) -> Value:
+        size = abs(x - y)
+        if order == math.inf:
+            grad = where(size.to(dtype).to("float64").equals(far), grad, 0)
+        elif order != 1:
+            grad *= size / far if order == 2 else power(size / far, p - 1)
+        return total(where(size.equals(0) | p.equals(0), 0, where(x < y, -grad, grad)))
+
+    return formula
+
+
 def digit(x: Value, place: Value) -> Value:
     """The bits of x from 2^place up, as a whole number with x's sign. Inf and NaN are in each."""
     y = truncate(scale(x, -place))

@@ -22,7 +22,7 @@ from .weights import Weights
 _TINY = sys.float_info.min
 _META = torch.device("meta")
 #: Ops whose `out` gives the type in which they compute.
-_TYPED_BY_OUT = ("sum", "mean", "linspace")
+_TYPED_BY_OUT = ("sum", "mean", "nansum", "prod", "cumsum", "cumprod", "linspace")
 
 
 @contextmanager

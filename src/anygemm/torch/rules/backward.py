@@ -90,7 +90,7 @@ def _likelihood(
     ignore_index: int,
     total_weight: Tensor,
 ) -> Tensor:
-    counts = target != ignore_index
+    counts = target.long() != ignore_index
     classes = torch.where(counts, target, 0).long()
     slope = -(grad / total_weight if reduction == 1 else grad)
     slope = torch.where(counts, slope if weight is None else slope * weight[classes], 0)

@@ -8,9 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...formulas.trace import Formula, Value
+from ...formulas.elementary import hypot
+from ...formulas.trace import Formula, Value, where
 from .functions import evaluate
 from .table import rule
+
+_TYPES = (torch.complex64, torch.complex128)
 
 
 def _product(a: Value, b: Value, c: Value, d: Value) -> tuple[Value, Value]:
@@ -30,10 +33,33 @@ def _parts(x: Tensor | complex) -> tuple[Any, ...]:
 def _combine(formula: Formula, x: Any, y: Any, alpha: complex = 1) -> Tensor:
     """Each part is found in float64, with nothing fused."""
     dtype = torch.result_type(x, y)
-    if dtype not in (torch.complex64, torch.complex128):
+    if dtype not in _TYPES:
         return NotImplemented
     y = y if alpha == 1 else _combine(_product, torch.as_tensor(y, dtype=dtype), alpha)
     return torch.complex(*evaluate(formula, *_parts(x), *_parts(y), dtype=dtype.to_real()))
+
+
+def _direction(a: Value, b: Value) -> tuple[Value, Value]:
+    size = hypot(a, b)
+    return where(size.equals(0), 0, a / size), where(size.equals(0), 0, b / size)
+
+
+@rule("sgn")
+def _sign(x: Tensor) -> Tensor:
+    if x.dtype not in _TYPES:
+        return NotImplemented
+    return torch.complex(*evaluate(_direction, *_parts(x)))
+
+
+def _quotient(a: Value, b: Value, c: Value, _: Value) -> tuple[Value, Value]:
+    return a / c, b / c
+
+
+@rule("div")
+def _divide(x: Any, y: Any, *, rounding_mode: str | None = None) -> Tensor:
+    """By a real divisor only."""
+    is_real = not (y.is_complex() if isinstance(y, Tensor) else isinstance(y, complex))
+    return _combine(_quotient, x, y) if is_real and not rounding_mode else NotImplemented
 
 
 rule("mul")(partial(_combine, _product))

@@ -110,6 +110,8 @@ def _geometry(x: Shape, weight: Shape, bias: Shape | None, *options: Any) -> tup
         raise RuntimeError(f"cannot convolve {tuple(x)} with a weight of shape {tuple(weight)}")
     shape = shape_of(aten.convolution.default, x, (weight, bias), *options)
     stride, padding, dilation, _, extra = (each_axis(it, dims) for it in options[:5])
+    if min(dilation) < 1:
+        raise RuntimeError(f"dilation must be at least 1, not {dilation}")
     if transposed and any(
         it >= max(pair) for it, *pair in zip(extra, stride, dilation, strict=True)
     ):

@@ -68,7 +68,7 @@ _ACTIVATIONS = """
 _LOSSES = """
     binary_cross_entropy_backward binary_cross_entropy_with_logits huber_loss
     huber_loss_backward mse_loss mse_loss_backward multi_margin_loss
-    nll_loss2d_forward nll_loss_forward smooth_l1_loss smooth_l1_loss_backward soft_margin_loss
+    smooth_l1_loss smooth_l1_loss_backward soft_margin_loss
     soft_margin_loss_backward
 """
 _OTHERS = """

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -23,6 +24,16 @@ def _binary_cross_entropy(p: Tensor, target: Tensor, *more: Any) -> Any:
     return decompose(
         decomposition_table[torch.ops.aten.binary_cross_entropy.default], p, target, *more
     )
+
+
+def _likelihood(op: Any, x: Tensor, target: Tensor, *more: Any) -> Any:
+    """The decomposition cannot index by bytes, as the kernel can."""
+    target = target.long() if target.dtype == torch.uint8 else target
+    return decompose(decomposition_table[op], x, target, *more)
+
+
+for _name in "nll_loss_forward", "nll_loss2d_forward":
+    composed(_name)(partial(_likelihood, getattr(torch.ops.aten, _name).default))
 
 
 def _reduced(losses: Tensor, reduction: int) -> Tensor:

@@ -95,6 +95,8 @@ def _round(x: Tensor) -> Tensor:
     return x.round()
 
 
+# The gradient of `sgn`. It would have no memory for a kernel to read.
+rule("_efficientzerotensor.default")(torch.zeros)
 # CUDA's own `out=` form gives wrong indices in a tensor that it has to resize.
 rule("nonzero_static")(torch.nonzero_static)
 

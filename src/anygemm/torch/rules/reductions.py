@@ -13,7 +13,7 @@ from ...formulas.trace import Formula
 from .. import rows
 from . import casts
 from .elementwise import DEFINED, Operand
-from .table import rule
+from .table import composed, rule
 
 
 def _reduce(
@@ -78,5 +78,7 @@ def _rms_norm(
 
 rule("sum")(partial(_reduce, False))
 rule("mean")(partial(_reduce, True))
+composed("softmax.int_out")(lambda x, dim, dtype=None: x.softmax(dim, dtype))
+composed("log_softmax.int_out")(lambda x, dim, dtype=None: x.log_softmax(dim, dtype))
 rule("_softmax")(partial(_along, definitions.softmax))
 rule("_log_softmax")(partial(_along, definitions.log_softmax))

@@ -127,6 +127,24 @@ def _pairwise(x: Tensor, p: float = 2) -> Tensor:
     return aten._cdist_forward(x, x, p, None)[first, second]
 
 
+@rule("_cdist_backward")
+def _of_distances(grad: Tensor, x: Tensor, y: Tensor, p: float, distances: Tensor) -> Tensor:
+    if x.dtype not in FLOATS:
+        return NotImplemented
+    order = p if p in (1, 2, math.inf) else None
+    formula = folds.of_distance(order, str(x.dtype).removeprefix("torch."))
+    given = grad[..., None], x.unsqueeze(-2), y.unsqueeze(-3), float(p), distances[..., None]
+    return rows.apply(formula, *given, dtype=x.dtype, axes=(-2,)).squeeze(-2)
+
+
+@composed("_pdist_backward")
+def _of_pairwise(grad: Tensor, x: Tensor, p: float, distances: Tensor) -> Tensor:
+    first, second = torch.triu_indices(len(x), len(x), 1, device=x.device)
+    both = x.new_zeros(2, len(x), len(x))
+    both[:, first, second] = both[:, second, first] = torch.stack([grad, distances])
+    return aten._cdist_backward(both[0], x, x, p, both[1])
+
+
 @composed("linalg_vecdot")
 def _vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     """PyTorch would take a product for two vectors, and a sum for a batch of them."""

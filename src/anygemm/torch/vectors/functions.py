@@ -54,6 +54,11 @@ vectors(
         ],
         "round to decimals": lambda x: [(x(99) * 99).round(decimals=n) for n in (-1, 2)],
         "complex arithmetic": _complex,
+        "complex signs": lambda x: [
+            (z := torch.complex(x(99).relu(), x(99).relu())).sgn(),
+            z / x(99),
+            torch._efficientzerotensor(3, dtype=x.dtype, device=x.device),
+        ],
         "relu": lambda x: x.scales().relu(),
         "polar": lambda x: (z := torch.polar(x(99), x(99) * 9), z.angle(), z.abs(), -z),
     },

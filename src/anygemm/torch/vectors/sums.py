@@ -52,6 +52,14 @@ def _norms(x: Inputs) -> Any:
     return norms, aten.norm(y, 2, [1]), F.normalize(y, dim=2), y.renorm(2, 1, 8), y.dist(x(70))
 
 
+def _of_distances(x: Inputs) -> Any:
+    y, z = x(2, 5, 9), x(4, 9)
+    z[0] = y[0, 0]
+    orders = 0, 0.5, 1, 2, 3, math.inf
+    found = [aten._cdist_backward(x(2, 5, 4), y, z, p, torch.cdist(y, z, p)) for p in orders]
+    return found, aten._pdist_backward(x(6), z, 2, F.pdist(z))
+
+
 def _windows(x: Inputs) -> Any:
     names = ("bartlett", "blackman", "hamming", "hann", "kaiser")
     makers = [getattr(torch, f"{name}_window") for name in names]
@@ -103,6 +111,10 @@ vectors(
         "floats as integers": lambda x: [
             getattr(x(9) * 9, it)(0, dtype=torch.int32)
             for it in ("cumsum", "cumprod", "sum", "prod")
+        ],
+        "gradients of distances": _of_distances,
+        "softmaxes into out": lambda x: [
+            it(x(3, 9), 0, out=x(3, 9)) for it in (torch.softmax, torch.log_softmax)
         ],
         "bincount": lambda x: x.integers(5, 99).bincount(x(99), 7),
         "fourier of 16": partial(_fourier, 16),
