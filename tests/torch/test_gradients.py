@@ -211,8 +211,8 @@ def test_the_backward_pass_runs_on_the_blocks_thread(place):
     x.register_hook(lambda _: threads.append(threading.get_ident()))
     with reproducible(grad=True):
         x.exp().sum().backward()
-        with pytest.raises(NotImplementedError, match="_pdist_backward"):
-            F.pdist(x[:, None]).sum().backward()
+        with pytest.raises(NotImplementedError, match="multi_margin_loss_backward"):
+            F.multi_margin_loss(x[None], classes(x, 1)).backward()
     assert threads == [threading.get_ident()]
 
 
