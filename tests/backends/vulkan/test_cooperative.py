@@ -4,9 +4,6 @@ A software driver takes minutes to compile a real tile, so these have a few matr
 a card, `tests/backends/gpu` also forces every config of the profile.
 """
 
-import shutil
-from pathlib import Path
-
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import as_strided
@@ -36,15 +33,15 @@ from tests.support.quantised import expanded, random_blocks, stored
 from tests.support.tensor import check, operands
 
 
-def small(device, family=Cooperative, grid=(2, 2), each=(1, 1), steps=2, lag=False):
+def small(device, family=Cooperative, grid=(2, 2), each=(1, 1), steps=2, **order):
     """A `grid` of subgroups, `each` with so many matrices."""
     (unit, *_) = (it for it in device._backend.units if it.dtypes[0] in family.types)
     wm, wn = each[0] * unit.m, each[1] * unit.n
-    return family(grid[0] * wm, grid[1] * wn, steps * unit.k, wm, wn, unit, lag)
+    return family(grid[0] * wm, grid[1] * wn, steps * unit.k, wm, wn, unit, **order)
 
 
-def decoder(device, slab):
-    return small(device, CooperativeBlocks, (1, 4), steps=slab // small(device).unit.k)
+def decoder(device, slab, **order):
+    return small(device, CooperativeBlocks, (1, 4), steps=slab // small(device).unit.k, **order)
 
 
 def fresh(device):
@@ -55,8 +52,11 @@ def fresh(device):
 
 
 HALVES = {"types": (F16, F16, F16)}
+SPARE = {"lag": True, "spare": True, "ahead": 2}
 VARIANTS = {
-    "NN": ({"each": (2, 1), "lag": True}, {"layout": "NN", **HALVES}),
+    "NN": ({"each": (2, 1), "lag": True, "ahead": 2}, {"layout": "NN", **HALVES}),
+    "NN, a spare step": ({"each": (2, 1), **SPARE}, {"layout": "NN", **HALVES}),
+    "TT, a spare step": ({"each": (2, 1), **SPARE, "ahead": 4}, {"layout": "TT", **HALVES}),
     "NT, odd": ({"each": (1, 2)}, {"layout": "NT", "odd": True, **HALVES}),
     "TN, split": ({"grid": (4, 1)}, {"layout": "TN", "splits": 3, "types": (F16, F16, F32)}),
     "TT, epilogue": ({}, {"layout": "TT", "activation": "gelu", "types": (F16, F16, BF16)}),
@@ -70,9 +70,16 @@ def test_layouts_and_edges(vulkan, variant):
     knobs, keywords = VARIANTS[variant]
     config = small(vulkan, **knobs)
     m, k, n = sizes(config)
-    # Whole slabs, less than one tile, and then each length of a last cell.
-    for shape in (m, 2 * config.step, n), (3, 4, 4), *((m, k + more, n) for more in range(8)):
+    # Whole slabs, less than one tile, each length of a last cell, and the other side of a slab.
+    ragged = ((m, k + more, n) for more in (*range(8), config.step))
+    for shape in (m, 2 * config.step, n), (3, 4, 4), *ragged:
         test_fast.check(vulkan, config, shape, **keywords)
+
+
+def test_a_slab_of_one_step_has_no_spare(vulkan):
+    limits = vulkan._backend.limits
+    fitting = [small(vulkan, steps=steps, spare=True).fits(limits) for steps in (1, 2)]
+    assert fitting == [False, True]
 
 
 def test_random_views(vulkan):
@@ -143,6 +150,25 @@ def test_tensor_has_its_own_epilogue(vulkan, monkeypatch):
     assert not device._backend.target.distrusted
 
 
+@pytest.mark.parametrize("mode", ["fast", "tensor"])
+@pytest.mark.parametrize("dtype", [F16, BF16, F32], ids=str)
+def test_whole_tiles_are_rounded_as_their_edges_are(vulkan, mode, dtype, monkeypatch):
+    """They take a shorter way out, unless they hold a NaN or a zero, or there is an alpha."""
+    monkeypatch.setattr(corners, "passes", lambda *_: True)
+    device = fresh(vulkan)
+    config = small(device)
+    a = np.arange(1 << 16, dtype=np.uint16).view(F16)[::3, None]
+    b = np.resize(np.array([[1, -3, 2.0**-9, 1.5, 0.7]], F16), (1, config.bn + 4))
+    for alpha in 1, -2:
+        with force(device, config):
+            found = ag.matmul(a, b, alpha=alpha, mode=mode, out_dtype=dtype, device=device)
+        expected = reference.matmul(a, b, alpha=alpha, mode="tensor", out_dtype=dtype)
+        if mode == "tensor":
+            assert_same(found, expected)
+        else:
+            assert np.array_equal(found.astype(F32), expected.astype(F32), equal_nan=True)
+
+
 @pytest.mark.parametrize("name", ENCODINGS)
 def test_each_format(vulkan, name):
     config = decoder(vulkan, 16)
@@ -169,7 +195,7 @@ def test_quantised_values_are_rounded_as_tensor_says(vulkan, monkeypatch):
     blocks = random_blocks("q4_1", 96, 70, 5)
     weight = ag.pack(stored("q4_1", blocks), mode="tensor", device=device)
     # A whole part a thread, and a last slab that is half empty.
-    with force(device, decoder(device, 64)):
+    with force(device, decoder(device, 64, spare=True)):
         result = ag.matmul(np.eye(96, dtype=F16), weight, out_dtype=F32)
     assert_same(result, expanded("q4_1", blocks, F16).astype(F32) + F32.type(0))
 
@@ -212,10 +238,7 @@ def test_khronos_validation_finds_no_fault(vulkan):
                 backend.build(plan := backend.plan(problem(config.modes[0], "float16")))
             print(plan.launches[-1].kernel.config == config)
     """
-    tools = Path(shutil.which("spirv-val")).parents[1]
-    layer = {"VK_LAYER_PATH": str(tools / "share/vulkan/explicit_layer.d")}
-    layer |= {"VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation"}
-    assert test_device.run(text, LD_LIBRARY_PATH=str(tools / "lib"), **layer) == ["True"] * 2
+    assert test_device.validated(text) == ["True"] * 2
 
 
 #: Each spoils a kernel's source, as a driver might spoil its code.

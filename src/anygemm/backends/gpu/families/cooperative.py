@@ -16,7 +16,8 @@ CELL = 16
 _TILES = {
     **dict.fromkeys(("bm", "bn"), powers(16, 256)),
     **dict.fromkeys(("wm", "wn"), powers(16, 64)),
-    "lag": (False, True),
+    **dict.fromkeys(("lag", "spare"), (False, True)),
+    "ahead": (0, 2, 3, 4),
 }
 
 
@@ -48,7 +49,7 @@ class OnUnits(Config):
     words: ClassVar[int] = 1
     #: Whether the rows of a slab may run along K, and whether across it.
     ways: ClassVar[tuple[bool, ...]] = (True, False)
-    #: A second slab in workgroup memory loses more, in workgroups side by side, than it gains.
+    #: A second slab does not fit beside a large tile's, and costs a small one its neighbours.
     stages: ClassVar[int] = 1
     fewest_rows = 16
 
@@ -60,6 +61,10 @@ class OnUnits(Config):
     unit: Unit
     #: Whether each step is multiplied only once the next is read, which takes more registers.
     lag: bool = False
+    #: Whether a slab's last step has two places, so that it is read while the next slab is stashed.
+    spare: bool = False
+    #: The quarters of a trip's last products that come before the stash.
+    ahead: int = 0
 
     @property
     def registers(self) -> int:
@@ -77,6 +82,8 @@ class OnUnits(Config):
         unit, whole = self.unit, self.bm % self.wm == self.bn % self.wn == 0
         if not whole or self.wm % unit.m or self.wn % unit.n or self.bk % unit.k:
             return False
+        if self.spare and self.bk == unit.k:
+            return False
         # Threads share a slab's cells evenly, unless they outnumber them.
         slabs = (lines * self.bk // self.per_cell for lines in self.tile)
         even = all(cells % self.threads == 0 or cells < self.threads for cells in slabs)
@@ -85,13 +92,17 @@ class OnUnits(Config):
     def is_sensible(self, problem: Problem) -> bool:
         """Square tiles load least for their arithmetic, and a thread has only so many registers."""
         square = max(self.wm, self.wn) <= 2 * min(self.wm, self.wn)
-        return super().is_sensible(problem) and square and self.registers <= 200
+        # The order of a trip matters only where few subgroups share a compute unit.
+        plain = not (self.spare or self.ahead)
+        ordered = plain or (self.registers >= 128 and self.lag >= self.spare)
+        return super().is_sensible(problem) and square and ordered and self.registers <= 200
 
     def variables(self, sums: str) -> Mapping[str, Any]:
         return {"slab_cells": self._slab, "sheet_cells": self._sheet()}
 
     def _slab(self, lines: int, along_k: bool) -> int:
-        rows, length = (lines, self.bk) if along_k else (self.bk, lines)
+        depth = self.bk + self.spare * self.unit.k
+        rows, length = (lines, depth) if along_k else (depth, lines)
         return rows * (self.planes * length // self.per_cell | 1)
 
     def _sheet(self) -> int:

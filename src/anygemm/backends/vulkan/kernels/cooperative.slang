@@ -31,15 +31,41 @@
 {{ loader.dense("b", 8) }}
 {% endif %}
 
+{% set out = operands.out.dtype %}
+// A sum is ordinary if twice its bits lie in this range. Outside it are NaN, and zeros and subnormals.
+const LEAST = {{ "0u" if arithmetic == "fused" else "0x1000000u" }};
+const MOST = {{ "0xffffffffu" if arithmetic == "fused" and out != "bfloat16" else "0xff000000u" }};
+
+{% if out == "float32" %}
+fn ordinary(sums: vec4u) -> vec4u {
+    return sums;
+{% elif out == "float16" %}
+fn ordinary(sums: vec4u) -> vec2u {
+    return halves_of(sums);
+{% else %}
+// Vulkan does not promise that its own conversion rounds to the nearest.
+fn ordinary(sums: vec4u) -> vec2u {
+    let nearest = sums + 0x7fffu + ((sums >> 16u) & 1u);
+    return (nearest.xz >> 16u) | (nearest.yw & 0xffff0000u);
+{% endif %}
+}
+
 fn join(inout Sums sums[1]) {}
 
 fn leave(task: Task, row: u32, col: u32, words: array<vec4u, 1>) {
 {% if arithmetic == "fused" %}
     finish(task, row, col, bitcast<vec4f>(words[0]), 4u);
 {% else %}
-    // A subnormal sum is read as zero, and the mode has one NaN.
-    let size = words[0] & ~SIGN;
-    finish(task, row, col, select(select(words[0], NAN, size > INF), vec4u(), size < 0x800000u), 4u);
+    var sums = words[0];
+  {% if dtype == "bfloat16" %}
+    // A subnormal sum is read as zero. Products of float16 are too large to make one.
+    sums = select(sums, vec4u(), (sums & INF) == 0u);
+  {% endif %}
+  {% if operands.out.dtype == "float32" %}
+    // The mode has one NaN, which the rounding to 16 bits gives anyway.
+    sums = select(sums, NAN, (sums & ~SIGN) > INF);
+  {% endif %}
+    finish(task, row, col, sums, 4u);
 {% endif %}
 }
 

@@ -55,7 +55,7 @@ struct BLoader {
         last = task.k_end - 16u;
     }
 
-    func decode(k: u32) {
+    func decode(k: u32, side: u32) {
         let own = min(k + first / 4u * 16u, last);
         let at = from + b_at(own, 0u);
         let part = own % DEPTH / 16u;
@@ -67,7 +67,7 @@ struct BLoader {
             [ForceUnroll] for (var byte = 0u; byte < 4u; byte++) {
                 if !tape.recording {
                     let values = {{ "scaled_halves(codes, byte, factors)" if in_halves else "rounded(values_of(codes, byte, factors))" }};
-                    let cell = start(0u) + (first / 4u * 16u + k_of(quarter, byte)) * PITCH + quad / 2u;
+                    let cell = cell_at(0u, first / 4u * 16u + k_of(quarter, byte), quad / 2u, side);
                     room[cell][quad % 2u * 2u] = values.x;
                     room[cell][quad % 2u * 2u + 1u] = values.y;
                 }
@@ -77,13 +77,13 @@ struct BLoader {
 
     [mutating] func fetch(k: u32, needed: bool) {
         tape.recording = true;
-        decode(k);
+        decode(k, 0u);
         held = tape;
     }
 
-    func stash(k: u32) {
+    func stash(k: u32, side: u32) {
         tape = held;
         tape.recording = false;
-        decode(k);
+        decode(k, side);
     }
 }

@@ -19,6 +19,8 @@ const ACROSS = {{ config.wn // unit.n }}u;
 const STEPS = {{ config.bk // unit.k }}u;
 const SLAB = {{ config.bk }}u;
 const PLANES = {{ config.planes }}u;
+// The values of k that a slab has room for beyond its own.
+const SPARE = {{ config.spare * unit.k }}u;
 
 // Workgroup memory holds a's slab and then b's, and at the end the sums on their way out.
 // It is counted in cells of 16 bytes. A matrix can start only at an element of the array, so a cell
@@ -30,6 +32,17 @@ const PIECES = {{ pieces }}u;
 const A_START = 0u;
 const B_START = {{ b_start }}u;
 var<workgroup> room: array<vec{{ 4 // pieces }}u, {{ [b_start + slab_cells(config.bn, along_k.b), sheet_cells] | max }}u * PIECES>;
+
+// The place in a slab of a piece of K that is so many values long. A spare step lies before the
+// first, and takes the last one on side 1.
+fn slot(piece: u32, side: u32, length: u32) -> u32 {
+    return piece + SPARE / length - select(0u, side * (SLAB / length), piece + SPARE / length >= SLAB / length);
+}
+
+// The same value, which a compiler must now keep in a register, and cannot work out in every trip.
+fn opaque(x: u32) -> u32 {
+    return WaveReadLaneAt(x, WaveGetLaneIndex() | (p.splits >> 31u));
+}
 
 fn put_cell(at: u32, cell: vec4u) {
     {{ "room[at] = cell;" if pieces == 1 else "room[2u * at] = cell.xy; room[2u * at + 1u] = cell.zw;" }}
