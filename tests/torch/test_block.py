@@ -253,7 +253,7 @@ def test_integers_are_left_alone():
         (torch.linalg.svdvals, "svd"),
         (lambda x: x.double().igamma(x), "igamma.default on torch.float32 and torch.float64"),
         (lambda x: x.igamma_(x), "igamma_"),
-        (lambda x: x.cfloat() * x.cfloat(), "mul"),
+        (lambda x: x.cfloat() / x.cfloat(), "div"),
         (lambda x: matmul(x, x), "anygemm.matmul"),
     ],
 )

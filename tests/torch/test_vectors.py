@@ -32,7 +32,8 @@ def test_verify_runs_them_and_names_a_wrong_one(monkeypatch, capsys):
     monkeypatch.setattr(verification, "families", lambda _: [])
     monkeypatch.setattr(vectors, "topics", lambda: ["moves"])
     (row,) = verify(0)
-    assert (row["kernel"], row["right"]) == ("torch", len(vectors.load("moves")) // 2)
+    exact = [name for name in vectors.recorded("moves") if name.endswith(" exact")]
+    assert (row["kernel"], row["right"]) == ("torch", len(exact))
     monkeypatch.setitem(vectors.recorded("moves"), "ranks: float32 exact", "0" * 16)
     assert verify(1)[0]["wrong"] == ["moves: ranks: float32 exact"]
     assert verify(0, "--no-torch") == []
