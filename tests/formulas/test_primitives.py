@@ -233,6 +233,6 @@ def test_a_cpu_kernel_comes_from_the_disk_the_second_time(monkeypatch, tmp_path)
     parsed, parse = [], formulas.module
     monkeypatch.setattr(formulas, "module", lambda text, on: parsed.append(text) or parse(text, on))
     for _ in range(2):
-        monkeypatch.setattr(formulas, "_loaded", {})
+        monkeypatch.setattr(formulas.compiler, "_compiled", {})
         assert rows.apply(lambda x: x * 1234.5, torch.ones(1)).item() == 1234.5
     assert len([text for text in parsed if text]) == 1

@@ -79,11 +79,19 @@ def function(
     target: Target, name: Hashable, ir: Callable[[], str], signature: Any, fused: bool = False
 ) -> Any:
     """The function @anygemm of a module, compiled once for each name."""
-    key = target, name
+    return load((target, name), lambda: _engine(ir(), target, fused), signature)
+
+
+def _engine(ir: str, target: Target, fused: bool) -> Any:
+    return llvm.create_mcjit_compiler(*build(ir, target, fused))
+
+
+def load(key: tuple[Target, Hashable], make_engine: Callable[[], Any], signature: Any) -> Any:
+    """The function @anygemm of an engine, which is made once for each key."""
     if key not in _compiled:
         with interrupts.shield, _lock:
             if key not in _compiled:
-                engine = llvm.create_mcjit_compiler(*build(ir(), target, fused))
+                engine = make_engine()
                 engine.finalize_object()
                 _compiled[key] = signature(engine.get_function_address("anygemm")), engine
     return _compiled[key][0]
@@ -145,13 +153,17 @@ def _spell(value: float) -> str:
     return "0x" + struct.pack(">d", dtypes.nearest_float32(value)).hex()
 
 
-def build(ir: str, target: Target, fused: bool = False) -> tuple[Any, Any]:
-    """The optimised module and LLVM's machine for it. Unless `fused`, its code is checked."""
+def machine_for(target: Target, opt: int) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    machine = llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu, features=target.features, opt=2, jit=True
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=target.features, opt=opt, jit=True
     )
+
+
+def build(ir: str, target: Target, fused: bool = False) -> tuple[Any, Any]:
+    """The optimised module and LLVM's machine for it. Unless `fused`, its code is checked."""
+    machine = machine_for(target, opt=2)
     module = llvm.parse_assembly(ir, llvm.create_context())
     module.triple, module.data_layout = target.triple, str(machine.target_data)
     module.verify()

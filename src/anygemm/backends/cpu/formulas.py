@@ -8,7 +8,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from ...core import cache, interrupts, templates
+from ...core import cache, templates
 from ...core.layout import ceil_div, round_up
 from ...formulas.program import Program
 from ...formulas.rows import Rows, Words
@@ -21,8 +21,6 @@ _SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_char_p] * 2, *[ctypes.c_int64] * 
 _WIDTH = 16
 #: Enough elements to be worth waking a thread for.
 _ELEMENTS_IN_A_CALL = 1 << 17
-#: By target and source, each kernel with the engine that owns its memory.
-_loaded: dict[tuple[Target, str], tuple[Any, Any]] = {}
 
 
 def source(program: Program, across: bool, target: Target) -> str:
@@ -32,11 +30,7 @@ def source(program: Program, across: bool, target: Target) -> str:
 
 
 def machine(target: Target) -> Any:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu, features=target.features, opt=1, jit=True
-    )
+    return compiler.machine_for(target, opt=1)
 
 
 def module(text: str, target: Target) -> Any:
@@ -50,15 +44,15 @@ def module(text: str, target: Target) -> Any:
 @lru_cache(4096)
 def _kernel(program: Program, across: bool, target: Target) -> Any:
     text = source(program, across, target)
-    with interrupts.shield, compiler._lock:
-        if (target, text) not in _loaded:
-            maker, key = machine(target), (llvm.llvm_version_info, target, text)
-            code = cache.built("cpu", key, lambda: maker.emit_object(module(text, target)))
-            engine = llvm.create_mcjit_compiler(module("", target), maker)
-            engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-            engine.finalize_object()
-            _loaded[target, text] = _SIGNATURE(engine.get_function_address("anygemm")), engine
-    return _loaded[target, text][0]
+    return compiler.load((target, text), lambda: _engine(text, target), _SIGNATURE)
+
+
+def _engine(text: str, target: Target) -> Any:
+    maker, key = machine(target), (llvm.llvm_version_info, target, text)
+    code = cache.built("cpu", key, lambda: maker.emit_object(module(text, target)))
+    engine = llvm.create_mcjit_compiler(module("", target), maker)
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    return engine
 
 
 def prepare(rows: Rows) -> Callable[..., None]:
