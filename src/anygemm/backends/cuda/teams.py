@@ -88,8 +88,7 @@ def share(rows: Rows, multiprocessors: int, aligned: bool = True) -> Work:
     fields = [parts, count, length]
     for axis in outer[::-1] + inner[::-1]:
         size = max(axis.size // (vector if axis is fastest else 1), 1)
-        shift = (size - 1).bit_length()
-        fields += size, ceil_div(1 << 31 + shift, size), shift, *axis.strides
+        fields += *divisor(size), *axis.strides
     layout = struct.Struct(f"<{1 + len(fields)}{'Q' if wide else 'I'}4x")
     grids = [(ceil_div(count, slots), parts) if program.folds else (parts, 1)]
     if split:
@@ -98,6 +97,12 @@ def share(rows: Rows, multiprocessors: int, aligned: bool = True) -> Work:
     folds = split * sum(len(each.folds) for each in program.passes)
     launches = [(grid, layout.pack(stage, *fields)) for stage, grid in enumerate(grids)]
     return Work(teams, launches, 8 * folds * rows.height * parts)
+
+
+def divisor(value: int) -> tuple[int, int, int]:
+    """With the reciprocal and the shift by which a kernel divides numbers below 2^31 by it."""
+    shift = (value - 1).bit_length()
+    return value, ceil_div(1 << 31 + shift, value), shift
 
 
 def _vector(program: Program, axes: list[Axis], fastest: Axis) -> int:

@@ -17,6 +17,7 @@ from .device import Cuda
 from .driver import checked, cu
 from .graphs import Workspace
 from .launches import bind
+from .teams import divisor
 
 #: The blocks that keep a multiprocessor busy, and the most parts whose peaks a block should read.
 _BUSY, _MOST_PARTS = 8, 256
@@ -92,8 +93,8 @@ def plan(
                 blocks,
                 part,
                 *x.sizes,
-                *_count(tiles),
-                *_count(parts),
+                *divisor(tiles),
+                *divisor(parts),
             )
             words += (*_side(x.lines), *_side(x.terms))
             parameters |= {f"{role} {at}": word for at, word in enumerate(words)}
@@ -117,12 +118,7 @@ def _is_along_k(x: Windows) -> bool:
     return touched(range(1), range(0, 128, 4)) <= touched(range(16), range(0, 32, 16))
 
 
-def _count(value: int) -> tuple[int, int, int]:
-    shift = (value - 1).bit_length()
-    return value, ceil_div(1 << 31 + shift, value), shift
-
-
 def _side(side: Side) -> Iterator[int]:
     yield from (side.length, side.offset, *side.at)
     for size, stride, steps in side.axes[::-1]:
-        yield from (*_count(size), stride, *steps)
+        yield from (*divisor(size), stride, *steps)
