@@ -95,12 +95,12 @@ def explain(
 
 def asarray(x: Any, *, dtype: DTypeLike | None = None, device: str | Device | None = None) -> Array:
     """Put x on a device, or move it there, as `dtype` if that is given. Copies only if it must."""
-    wanted = None if dtype is None else dtypes.parse(dtype, "dtype")
-    operand = operands.unpacked(operands.take(x, "x", cast=wanted), "x")
+    wanted = None if dtype is None else dtypes.parse(dtype, "dtype", dtypes.ITEMSIZE)
+    operand = operands.hold(x, "x", cast=wanted)
     tensor = operand.tensor
     wanted = wanted or tensor.layout.dtype
     backend = operand.destination(wanted, device)
-    if wanted not in tensor.backend.dtypes:
+    if not tensor.backend.holds(wanted):
         tensor = tensor.to(backend)
     if wanted != tensor.layout.dtype:
         tensor = tensor.copy(wanted)

@@ -205,7 +205,8 @@ def test_bad_arguments_of_the_other_functions():
     refused(TypeError, ["seed", "float"], ag.random, 3, 1.0)
     refused(ValueError, ["(2, -1)"], ag.random, (2, -1), 0)
     refused(TypeError, ["shape", "2.5"], ag.random, 2.5, 0)
-    refused(TypeError, ["x is int", CAST], ag.asarray, np.arange(3))
+    refused(TypeError, ["x is bool", CAST], ag.asarray, np.arange(3) > 1)
+    refused(ValueError, ["x holds 2147483648", "int32"], ag.asarray, np.array([0, 2**31]))
     refused(TypeError, ["x is complex"], ag.asarray, np.ones(3, complex), dtype=F32)
     refused(TypeError, ["dtype", "int"], ag.asarray, A, dtype=int)
     for odd in (np.zeros(3, "f4,f4"), np.zeros(3, "m8[s]"), ["text"], np.zeros(3, object)):

@@ -12,7 +12,7 @@ import pytest
 
 import anygemm as ag
 from anygemm import api
-from anygemm.core.dtypes import NUMPY
+from anygemm.core.dtypes import FLOATS, NUMPY
 from anygemm.core.quantised import ENCODINGS
 from anygemm.runtime import discovery
 from anygemm.spec import reference
@@ -68,7 +68,7 @@ def test_the_suite_fits_a_small_binding(monkeypatch):
         assert max(a.nbytes, b.nbytes, (a @ b).nbytes) <= 1 << 16
 
 
-@pytest.mark.parametrize("dtype", NUMPY)
+@pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize(
     "case",
     [

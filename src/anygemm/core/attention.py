@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from .dtypes import ITEMSIZE
+from .dtypes import FLOATS, ITEMSIZE
 from .layout import Layout, Shape
 
 #: The bytes of an element of each kind of mask.
-MASK_BYTES = {"bool": 1} | ITEMSIZE
+MASK_BYTES = {"bool": 1} | {name: ITEMSIZE[name] for name in FLOATS}
 
 
 class Strides(NamedTuple):

@@ -63,6 +63,7 @@ class Backend(ABC):
     name: str
     #: The interface and its version, for bug reports.
     driver: str
+    #: Those that it multiplies.
     dtypes: tuple[str, ...]
     #: Real parallel hardware with memory of its own, as opposed to the host or an emulator.
     accelerated: bool
@@ -76,6 +77,9 @@ class Backend(ABC):
     turn: AbstractContextManager[Any] = nullcontext()
     #: Its type and number in DLPack, if other libraries can share its memory.
     dlpack_device: tuple[int, int] | None = None
+
+    def holds(self, dtype: str) -> bool:
+        return dtype in self.dtypes or dtype == "int32"
 
     @abstractmethod
     def empty(self, layout: Layout) -> Tensor:

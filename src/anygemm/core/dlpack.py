@@ -16,7 +16,7 @@ from .layout import Layout
 CPU, CUDA = 1, 2
 #: The host's memory, plain or pinned by CUDA or by ROCm.
 ON_HOST = (CPU, 3, 11)
-_UINT, _FLOAT, _BFLOAT = 1, 2, 4
+_INT, _UINT, _FLOAT, _BFLOAT = 0, 1, 2, 4
 #: Whether NumPy makes the capsules of DLPack 1.
 _VERSIONED = not np.__version__.startswith("2.0.")
 _VERSIONED_NAME = b"dltensor_versioned"
@@ -158,5 +158,5 @@ def lend(loan: Loan, place: tuple[int, int], max_version: tuple[int, int] | None
     capsule = np.asarray(_Lent(loan)).__dlpack__(**versioned)
     tensor = _tensor(capsule)
     tensor.device_type, tensor.device_id = place
-    tensor.code = _BFLOAT if loan.layout.dtype == "bfloat16" else _FLOAT
+    tensor.code = {"bfloat16": _BFLOAT, "int32": _INT}.get(loan.layout.dtype, _FLOAT)
     return capsule

@@ -2,13 +2,15 @@
 
 import importlib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-ITEMSIZE = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8}
+#: Those that can be multiplied. An array may also hold indices.
+FLOATS = ("float16", "bfloat16", "float32", "float64")
+ITEMSIZE = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8, "int32": 4}
 
 
 @cache
@@ -39,29 +41,37 @@ NUMPY: Mapping[str, np.dtype[Any]] = _NumpyTypes()
 def name_of(dtype: np.dtype[Any]) -> str | None:
     """The name of a type in either byte order, if it is one that anygemm multiplies."""
     name = dtype.type.__name__
-    return name if name in ITEMSIZE else None
+    return name if name in FLOATS else None
+
+
+def held_as(dtype: np.dtype[Any]) -> str | None:
+    """`name_of`, for any type that an array may have."""
+    return "int32" if (dtype.kind, dtype.itemsize) == ("i", 4) else name_of(dtype)
 
 
 def of_array(array: np.ndarray, role: str) -> str:
-    name = name_of(array.dtype)
-    if name is None:
-        cure = f"cast it with {role}.astype(np.float32)"
-        if array.dtype.kind == "c":
-            cure = f"work on {role}.real and {role}.imag separately, and combine the results"
-        raise TypeError(f"{role} is {array.dtype}, but anygemm works in {', '.join(NUMPY)}; {cure}")
-    return name
+    if name := held_as(array.dtype):
+        return name
+    raise refusal(array.dtype, role)
 
 
-def parse(dtype: Any, role: str) -> str:
+def refusal(dtype: np.dtype[Any], role: str) -> TypeError:
+    cure = f"cast it with {role}.astype(np.float32)"
+    if dtype.kind == "c":
+        cure = f"work on {role}.real and {role}.imag separately, and combine the results"
+    return TypeError(f"{role} is {dtype}, but anygemm works in {', '.join(FLOATS)}; {cure}")
+
+
+def parse(dtype: Any, role: str, among: Collection[str] = FLOATS) -> str:
     """The name of a type that the caller gave by that name, or in any form that NumPy knows."""
-    if isinstance(dtype, str) and dtype in ITEMSIZE:
+    if isinstance(dtype, str) and dtype in among:
         return dtype
     try:
-        name = name_of(np.dtype(dtype))
+        name = held_as(np.dtype(dtype))
     except (TypeError, ValueError):
         name = None
-    if name is None:
-        raise TypeError(f"{role} must be one of {', '.join(NUMPY)}, not {dtype!r}")
+    if name is None or name not in among:
+        raise TypeError(f"{role} must be one of {', '.join(among)}, not {dtype!r}")
     return name
 
 

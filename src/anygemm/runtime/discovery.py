@@ -133,7 +133,7 @@ def choose(device: str | Handle | None, home: Backend | None, needs: Needs) -> B
     else:
         return _automatic(needs)
     for dtype in needs.dtypes:
-        if dtype not in backend.dtypes:
+        if not backend.holds(dtype):
             raise TypeError(
                 f"{backend.id} has no {dtype}; use float32, casting arrays with "
                 '.astype(np.float32), or pass device="cpu"'
@@ -150,7 +150,7 @@ def _automatic(needs: Needs) -> Backend:
     lacking = None
     for backend in backends():
         if backend.accelerated:
-            if all(dtype in backend.dtypes for dtype in needs.dtypes):
+            if all(map(backend.holds, needs.dtypes)):
                 return backend
             lacking = lacking or backend
     if lacking and needs.flops and not _warned_of_float64:

@@ -44,8 +44,23 @@ def is_untyped(value: Any) -> bool:
     return type(value) in (float, int)
 
 
-def take(value: Any, role: str, untyped: str = "float32", cast: str | None = None) -> Operand:
-    """`untyped` is the type for Python numbers. `cast` lets in integers, as that type."""
+def take(value: Any, role: str, untyped: str = "float32") -> Operand:
+    """An array of floats. `untyped` is the type for Python numbers."""
+    operand = _take(value, role, untyped, None, False)
+    if operand.tensor.layout.dtype == "int32":
+        raise dtypes.refusal(dtypes.NUMPY["int32"], role)
+    return operand
+
+
+def hold(value: Any, role: str, untyped: str = "float32", cast: str | None = None) -> Operand:
+    """`take` for any array that is not packed. Integers become int32, or `cast` if that is given.
+
+    Only an array on the host is sure to be cast.
+    """
+    return unpacked(_take(value, role, untyped, cast, True), role)
+
+
+def _take(value: Any, role: str, untyped: str, cast: str | None, integers: bool) -> Operand:
     if isinstance(value, Resident):
         return Operand(value._tensor, True, value._mode)
     placed = False
@@ -59,9 +74,20 @@ def take(value: Any, role: str, untyped: str = "float32", cast: str | None = Non
         value = _foreign(value, role) if placed else _as_numpy(value, role)
         if type(value) is Tensor:
             return Operand(value, True)
-    if cast and (name := dtypes.name_of(value.dtype)) != cast:
-        value = host.cast(value, cast) if name or value.dtype.kind in "biuf" else value
+    name, kind = dtypes.held_as(value.dtype), value.dtype.kind
+    if integers and kind in "iu":
+        cast = cast or "int32"
+    if cast and name != cast and (name or kind in "biuf"):
+        if cast == "int32":
+            _check_range(value, role)
+        value = host.cast(value, cast)
     return Operand(Tensor(HOST, *host.flatten(value, role)), placed)
+
+
+def _check_range(array: np.ndarray, role: str) -> None:
+    for extreme in (array.min(), array.max()) if array.size else ():
+        if not -(2**31) <= float(extreme) < 2**31:
+            raise ValueError(f"{role} holds {extreme}, which does not fit int32")
 
 
 def elements(value: Any, role: str) -> np.ndarray:
@@ -94,7 +120,7 @@ def _resolved(value: Any) -> Any:
 
 
 def _download(value: Any, role: str) -> np.ndarray:
-    tensor = unpacked(take(value, role), role).tensor
+    tensor = hold(value, role).tensor
     return tensor.backend.download(tensor)
 
 

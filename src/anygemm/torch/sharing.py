@@ -15,7 +15,7 @@ from ..core import dlpack, dtypes
 from ..core.layout import Layout
 from ..runtime import discovery
 
-_NAMES = {getattr(torch, name): name for name in dtypes.ITEMSIZE}
+_NAMES = {getattr(torch, name): name for name in dtypes.FLOATS}
 
 
 @cache

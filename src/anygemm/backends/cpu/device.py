@@ -53,7 +53,7 @@ class Cpu(Backend):
     id = "cpu"
     name = f"{platform.machine()} CPU, {os.cpu_count()} threads"
     driver = f"NumPy {np.__version__}"
-    dtypes = tuple(dtypes.NUMPY)
+    dtypes = dtypes.FLOATS
     accelerated = False
     largest_array = sys.maxsize
     holds_data = False

@@ -134,7 +134,7 @@ class Gpu(Backend):
 
     def download_into(self, tensor: Tensor, array: np.ndarray) -> None:
         layout = tensor.layout
-        alike = dtypes.name_of(array.dtype) == layout.dtype and host.is_plain(array)
+        alike = dtypes.held_as(array.dtype) == layout.dtype and host.is_plain(array)
         if alike and layout.size and layout.is_row_major():
             with self.session:
                 self.read(tensor.buffer, layout.offset * array.itemsize, np.asarray(array))

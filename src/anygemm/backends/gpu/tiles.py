@@ -50,6 +50,8 @@ def move(
     """From c to out, both by rows. A copy within a 16-bit type keeps the payload of a NaN."""
     if c.dtype == out.dtype and "16" in c.dtype:
         c, out = c._replace(dtype="uint16"), out._replace(dtype="uint16")
+    elif c.dtype == out.dtype == "int32":  # A copy of float32 keeps every bit too.
+        c, out = c._replace(dtype="float32"), out._replace(dtype="float32")
     whole = n % 4 == 0 or out.format.padded
     kernel = Kernel(config, (("out", Access.to(out, True, whole)), ("c", Access.to(c))))
     return over(kernel, batch, m, n, {"out": out, "c": c}, buffers, 64 * math.prod(batch) * m * n)

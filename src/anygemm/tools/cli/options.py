@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from ...core.dtypes import NUMPY
+from ...core.dtypes import FLOATS
 from ...core.modes import MODES
 
-TYPES = ", ".join(NUMPY)
+TYPES = ", ".join(FLOATS)
 Device = Annotated[
     str | None,
     typer.Option("--device", metavar="ID", help="An id from `anygemm devices`, or just its kind."),

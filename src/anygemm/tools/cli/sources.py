@@ -107,7 +107,7 @@ def _cure(dtype: np.dtype[Any]) -> str:
             'np.save("x.npy", np.load(FILE).view(ml_dtypes.bfloat16).astype("float32"))'
         )
     cure = "; --dtype float32 casts it" if dtype.kind in "biu" else ""
-    return f"not one of {', '.join(dtypes.NUMPY)}{cure}"
+    return f"not one of {', '.join(dtypes.FLOATS)}{cure}"
 
 
 def _find(name: str, tensors: Tensors) -> Source:
