@@ -4,10 +4,10 @@ Each side runs in a CUDA graph, so the host's time does not count. Flash attenti
 so it always computes plain causal attention.
 """
 
-import statistics
 from functools import partial
 
 import torch
+from graph_timer import microseconds
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
@@ -28,24 +28,6 @@ SHAPES = [
     (1, 32, 8, 1, 65536, 128, None),
     (32, 32, 8, 1, 2048, 128, None),
 ]
-
-
-def microseconds(work, calls):
-    graph, times = torch.cuda.CUDAGraph(), []
-    torch.cuda.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream()):
-        graph.capture_begin()
-        for _ in range(calls):
-            work()
-        graph.capture_end()
-    for _ in range(7):
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        start.record()
-        graph.replay()
-        end.record()
-        end.synchronize()
-        times.append(1000 * start.elapsed_time(end) / calls)
-    return statistics.median(times)
 
 
 def prepare(batch, heads, shared, queries, keys, size, window):
@@ -71,10 +53,10 @@ def main():
     for shape in SHAPES:
         (ours, flash), calls = prepare(*shape), 20 if shape[3] == 1 else 3
         with reproducible("tensor"):
-            own = microseconds(ours, calls)
+            own = microseconds([ours] * calls)
         with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
             flash()
-            peer = microseconds(flash, calls)
+            peer = microseconds([flash] * calls)
         print(f"{shape}: {own:.1f}, flash {peer:.1f}, {own / peer:.2f} times as long", flush=True)
 
 

@@ -3,12 +3,12 @@
 Each side is replayed from a CUDA graph, over enough copies of its inputs to defeat the cache.
 """
 
-import statistics
 import sys
 import time
 from functools import partial
 
 import torch
+from graph_timer import microseconds
 from torch.nn import functional
 
 from anygemm.formulas import definitions, trace
@@ -101,30 +101,11 @@ CASES = [
 ]  # fmt: skip
 
 
-def captured(op, sets):
-    """A graph of one call for each set, and the bytes that a call must move."""
+def timed(op, sets):
+    """The microseconds of a call, and the bytes that it must move."""
     results = op(*sets[0])
     moved = sum(x.nbytes for x in (*sets[0], *(results if type(results) is tuple else [results])))
-    graph = torch.cuda.CUDAGraph()
-    # `torch.cuda.graph` would first collect garbage, which takes longer than all the rest.
-    with torch.cuda.stream(torch.cuda.Stream()):
-        graph.capture_begin()
-        kept = [op(*inputs) for inputs in sets]
-        graph.capture_end()
-    return graph, kept, moved
-
-
-def microseconds(graph, calls):
-    times = []
-    for _ in range(9):
-        start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        graph.replay()
-        start.record()
-        graph.replay()
-        stop.record()
-        stop.synchronize()
-        times.append(start.elapsed_time(stop) * 1000 / calls)
-    return statistics.median(times)
+    return microseconds([partial(op, *inputs) for inputs in sets]), moved
 
 
 def inputs(mode, shapes):
@@ -136,10 +117,8 @@ def measure(name, mode, shapes, theirs, ours=None):
     sets = [inputs(mode, shapes)]
     sets += [inputs(mode, shapes) for _ in range(min(99, 3 * 10**8 // sets[0][0].nbytes + 1))]
     with reproducible(mode):
-        graph, _kept, moved = captured(ours or theirs, sets)
-    our_time = microseconds(graph, len(sets))
-    graph, _kept, _ = captured(theirs, sets)
-    their_time, size = microseconds(graph, len(sets)), " x ".join(map(str, shapes[0]))
+        our_time, moved = timed(ours or theirs, sets)
+    their_time, size = timed(theirs, sets)[0], " x ".join(map(str, shapes[0]))
     cells = (
         name,
         mode,

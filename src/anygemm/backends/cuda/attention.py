@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache
-from itertools import accumulate
 from typing import Any
 
 from ...core.attention import Attention, Strides
@@ -11,10 +9,10 @@ from ...core.layout import ceil_div, round_up
 from ...spec.attention import BLOCK, SEGMENT, factors
 from ..gpu.families.attention import BUFFERS, COLUMNS, OPERANDS, ByRows, ByTiles, Order, Part, Spans
 from ..gpu.launch import Boxes, Kernel, Launch, Plan
+from . import guest
 from .device import Cuda
-from .driver import Card, checked, cu
+from .driver import Card
 from .graphs import Workspace
-from .launches import bind
 
 #: A thread has no registers for a longer head of the query.
 _DEEPEST = 576
@@ -28,42 +26,12 @@ _SPAN_BYTES = 16
 def prepare(
     gpu: Cuda, p: Attention, stream: Callable[[], int], workspace: Workspace
 ) -> Callable[..., None]:
-    """A function of the addresses of query, key, value, the mask or 0, and the result.
+    """A function of the addresses of query, key, value, the mask or 0, and the result."""
 
-    Like a formula, it runs on another library's stream and in its memory, so it needs no session.
-    """
-    with gpu.on_stream(stream(), workspace):
-        config = choose(p, gpu.card) if gpu.is_native(p.dtype) else None
-        steps, temporaries = gpu.build(plan(p, config))
-        context = checked(cu.cuCtxGetCurrent())
-    names = (*OPERANDS, "out", *(name for name, _ in temporaries))
-    *offsets, nbytes = accumulate((size for _, size in temporaries), initial=0)
-    push, pop, launch = cu.cuCtxPushCurrent, cu.cuCtxPopCurrent, cu.cuLaunchKernelEx
-    early = gpu.card.capability >= 90
+    def planned() -> Plan:
+        return plan(p, choose(p, gpu.card) if gpu.is_native(p.dtype) else None)
 
-    def run(*addresses: int) -> None:
-        start, _owner = workspace(nbytes) if nbytes else (0, None)
-        try:
-            push(context)
-            bound, handle = bind(steps, names, *addresses, *[start + x for x in offsets]), stream()
-            for _, function, grid, block, shared, arguments, _ in bound:
-                checked(launch(_shape(grid, block, shared, handle, early), function, arguments, 0))
-        finally:
-            pop()
-
-    return run
-
-
-@lru_cache(1024)
-def _shape(grid: int, block: int, shared: int, stream: int, early: bool) -> Any:
-    """If `early`, the kernel may start before the last has ended."""
-    shape, overlap = cu.CUlaunchConfig(), cu.CUlaunchAttribute()
-    shape.gridDimX, shape.blockDimX, shape.sharedMemBytes = grid, block, shared
-    shape.gridDimY = shape.gridDimZ = shape.blockDimY = shape.blockDimZ = 1
-    overlap.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-    overlap.value.programmaticStreamSerializationAllowed = 1
-    shape.hStream, shape.attrs, shape.numAttrs = cu.CUstream(stream), [overlap], int(early)
-    return shape
+    return guest.prepare(gpu, planned, (*OPERANDS, "out"), stream, workspace, overlaps=True)
 
 
 def choose(p: Attention, card: Card) -> ByTiles | None:

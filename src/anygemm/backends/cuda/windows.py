@@ -4,19 +4,17 @@ Its sums are exact, so the terms may come in whatever order suits the memory.
 """
 
 from collections.abc import Callable, Iterator
-from itertools import accumulate
 
 from ...core.dtypes import ITEMSIZE
 from ...core.formats import DIGITS
-from ...core.layout import Layout, ceil_div, round_up
+from ...core.layout import Layout, ceil_div
 from ...core.problem import Numerics, Problem, describe
 from ...core.windows import Side, Windows
 from ..gpu.families.window_digits import ROLES, WindowDigits
 from ..gpu.launch import Kernel, Launch, Plan
+from . import guest
 from .device import Cuda
-from .driver import checked, cu
 from .graphs import Workspace
-from .launches import bind
 from .teams import divisor
 
 #: The blocks that keep a multiprocessor busy, and the most parts whose peaks a block should read.
@@ -32,29 +30,13 @@ def prepare(
     stream: Callable[[], int],
     workspace: Workspace,
 ) -> Callable[..., None]:
-    """A function of the addresses of the two arrays, of out, and of c or 0.
+    """A function of the addresses of the two arrays, of out, and of c or 0."""
 
-    Like a formula, it runs on another library's stream and in its memory, so it needs no session.
-    """
-    with gpu.on_stream(stream(), workspace):
+    def planned() -> Plan:
         digits, problem = plan(operands, out, c, gpu.card.multiprocessors)
-        steps, temporaries = gpu.build(Plan.join([digits, gpu.plan(problem)]))
-        context = checked(cu.cuCtxGetCurrent())
-    names = (*_NAMES, *(name for name, _ in temporaries))
-    *offsets, nbytes = accumulate((round_up(size, 256) for _, size in temporaries), initial=0)
-    push, pop, launch = cu.cuCtxPushCurrent, cu.cuCtxPopCurrent, cu.cuLaunchKernel
+        return Plan.join([digits, gpu.plan(problem)])
 
-    def run(*addresses: int) -> None:
-        (start, _owner), handle = workspace(nbytes), stream()
-        bound = bind(steps, names, *addresses, *[start + x for x in offsets])
-        try:
-            push(context)
-            for _, function, grid, block, shared, arguments, _ in bound:
-                checked(launch(function, grid, 1, 1, block, 1, 1, shared, handle, arguments, 0))
-        finally:
-            pop()
-
-    return run
+    return guest.prepare(gpu, planned, _NAMES, stream, workspace)
 
 
 def plan(
