@@ -3,7 +3,7 @@
 The names in `__all__` are the public interface. Of the submodules, only `torch` and `dask` are.
 """
 
-from .api import asarray, devices, digest, explain, gemv, matmul, pack, random
+from .api import asarray, devices, digest, einsum, explain, gemv, matmul, pack, random
 from .array import Array, Packed
 from .core.errors import DeviceError, OutOfMemoryError
 from .device import Device
@@ -19,6 +19,7 @@ __all__ = [
     "asarray",
     "devices",
     "digest",
+    "einsum",
     "explain",
     "gemv",
     "matmul",

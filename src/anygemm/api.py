@@ -11,6 +11,7 @@ from .core import dtypes
 from .device import Device
 from .runtime import arguments, discovery, dispatch, operands, weights
 from .runtime.discovery import Needs
+from .runtime.einsum import contract
 from .runtime.shortcuts import product
 
 
@@ -71,6 +72,22 @@ def gemv(
     In "exact" it sums in an order of its own, so its last bits differ from `matmul`'s.
     """
     return wrap(product(a, x, c, alpha, beta, bias, activation, mode, out_dtype, out, device, True))
+
+
+def einsum(
+    subscripts: str,
+    a: Any,
+    b: Any,
+    *,
+    mode: str | None = None,
+    device: str | Device | None = None,
+) -> Any:
+    """`numpy.einsum` for two operands, as one product. It takes and returns what `matmul` does.
+
+    The result is row-major. In the reproducible modes, the summed axes run in the order that a's
+    subscripts name them, with the last fastest.
+    """
+    return wrap(contract(subscripts, a, b, mode, device))
 
 
 def explain(

@@ -50,15 +50,7 @@ def check(
 ) -> Call:
     """Every call pays for this, so all that needs no data is worked out in cached functions."""
     second = "x" if gemv else "b"
-    if is_untyped(a):
-        right = take(b, second)
-        left = take(a, "a", right.tensor.layout.dtype)
-    else:
-        left = take(a, "a")
-        right = take(b, second, left.tensor.layout.dtype)
-    if right.packed_for and (weight := right.tensor).layout.format.encoding:
-        rounded = weight.layout._replace(dtype=left.tensor.layout.dtype)
-        right = Operand(weight.view(rounded), True, right.packed_for)
+    left, right = factors(a, b, second)
     sums = "float32"
     if left.tensor.layout.dtype == "float64" or right.tensor.layout.dtype == "float64":
         sums = "float64"
@@ -79,7 +71,7 @@ def check(
             name = second if role == "b" else role
             raise TypeError(f"{name} is an ag.Packed, which can only be matmul's b")
         if placed and tensor.backend is not home:
-            home = tensor.backend if home is None else _home(given)
+            home = tensor.backend if home is None else home_of(given)
         tensors[role] = tensor
         layouts.append((role, tensor.layout))
 
@@ -102,6 +94,20 @@ def check(
     packed = right.packed_for is not None
     wants_numpy = not (left.placed or (right.placed and not packed))
     return Call(tensors, target, result, numerics, home, needs, packed, wants_numpy)
+
+
+def factors(a: Any, b: Any, second: str = "b") -> tuple[Operand, Operand]:
+    """Python's numbers, and a quantised weight, take the type of the other operand."""
+    if is_untyped(a):
+        right = take(b, second)
+        left = take(a, "a", right.tensor.layout.dtype)
+    else:
+        left = take(a, "a")
+        right = take(b, second, left.tensor.layout.dtype)
+    if right.packed_for and (weight := right.tensor).layout.format.encoding:
+        rounded = weight.layout._replace(dtype=left.tensor.layout.dtype)
+        right = Operand(weight.view(rounded), True, right.packed_for)
+    return left, right
 
 
 def check_mode(mode: Any, types: Iterable[tuple[str, str]] = ()) -> None:
@@ -181,7 +187,7 @@ def _check_out(out: Any, operand: Operand) -> None:
         raise ValueError("out is read-only; pass an array that can be written")
 
 
-def _home(given: dict[str, Operand]) -> Backend | None:
+def home_of(given: dict[str, Operand]) -> Backend | None:
     """A GPU that holds an operand, else the host if the caller put an operand there."""
     home, first = None, ""
     for role, (tensor, placed, _) in given.items():

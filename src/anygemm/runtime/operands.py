@@ -9,6 +9,7 @@ import numpy as np
 from ..core import dlpack, dtypes, host
 from ..core.backend import Backend, Tensor
 from ..core.errors import DeviceError
+from ..core.layout import Layout
 from . import discovery
 from .discovery import HOST, Handle, Needs
 from .stored import is_stored
@@ -25,6 +26,10 @@ class Resident:
     _mode: str | None = None
 
 
+class _View(Resident):
+    __slots__ = ("_mode",)
+
+
 class Operand(NamedTuple):
     tensor: Tensor
     #: The caller put it on its device, as opposed to passing a NumPy array or a list.
@@ -35,6 +40,15 @@ class Operand(NamedTuple):
         """The device for an array that is to stay on it."""
         home = self.tensor.backend if self.placed else None
         return discovery.choose(device, home, Needs((dtype,)))
+
+    def given(self, layout: Layout | None = None) -> Any:
+        """It, or another view of its memory, as something that `take` knows for the same kind."""
+        tensor = self.tensor.view(layout) if layout else self.tensor
+        if not self.placed:
+            return HOST.download(tensor)
+        view = _View()
+        view._tensor, view._mode = tensor, self.packed_for
+        return view
 
 
 def is_untyped(value: Any) -> bool:
