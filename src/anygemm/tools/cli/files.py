@@ -61,6 +61,14 @@ def check_not_a_checkpoint(path: Path) -> None:
         )
 
 
+def result(draft: IO[bytes] | None, path: Path | None, layout: Layout) -> np.ndarray:
+    """An array to be filled, which lies in the draft of `path` if there is one."""
+    if not (draft and path):
+        return scratch(layout.shape, dtypes.NUMPY[layout.dtype])
+    check_format(path, layout.dtype)
+    return create(draft, path, layout)
+
+
 def create(file: IO[bytes], path: Path, layout: Layout) -> np.ndarray:
     """An array to be filled, in an empty file that is to become `path`."""
     dtype = dtypes.NUMPY[layout.dtype]
@@ -88,8 +96,12 @@ def scratch(shape: Shape, dtype: np.dtype[Any]) -> np.ndarray:
 
 
 def _tensor_header(layout: Layout) -> bytes:
-    (code,) = (code for code, name in TENSOR_TYPES.items() if name == layout.dtype)
-    entry = {"dtype": code, "shape": layout.shape, "data_offsets": (0, layout.nbytes)}
+    codes = {name: code for code, name in TENSOR_TYPES.items()} | {"int32": "I32"}
+    entry = {
+        "dtype": codes[layout.dtype],
+        "shape": layout.shape,
+        "data_offsets": (0, layout.nbytes),
+    }
     text = json.dumps({"result": entry}).encode()
     text += b" " * (-len(text) % 8)  # so that the values are aligned
     return len(text).to_bytes(8, "little") + text

@@ -2,7 +2,7 @@
 
 import json
 import re
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Annotated, Any
 
@@ -10,13 +10,12 @@ import numpy as np
 import typer
 
 from ... import api
-from ...core import dtypes, memory
+from ...core import dtypes
 from ...core.modes import MODES
 from ...core.problem import ACTIVATIONS
 from ...device import Device
 from ...runtime import arguments, discovery
-from ...runtime.stored import Blocks
-from . import drafts, files, ggufs, mapped, options, output, sources
+from . import arrays, files, mapped, options, output, sources
 from .sources import Source
 
 
@@ -61,10 +60,7 @@ def matmul(
         typer.Option(metavar="DIGEST", help="Fail unless the result has it. Not in fast mode."),
     ] = None,
     device: options.Device = None,
-    memory_limit: Annotated[
-        str | None,
-        typer.Option(metavar="SIZE", help="Work in blocks that fit, such as 2GiB or 500MB."),
-    ] = None,
+    memory_limit: options.MemoryLimit = None,
     as_json: options.Json = False,
 ) -> None:
     """Compute activation(alpha * A @ B + beta * c + bias)."""
@@ -78,14 +74,7 @@ def matmul(
         "alpha": alpha, "beta": beta, "activation": activation, "mode": mode,
         "out_dtype": out_dtype, "gemv": gemv,
     }  # fmt: skip
-    with output.stoppable(), ExitStack() as stack:
-        if memory_limit is not None:
-            stack.enter_context(memory.limited(_size(memory_limit)))
-        draft = None
-        if out:
-            drafts.check_destination(out)
-            files.check_not_a_checkpoint(out)
-            draft = stack.enter_context(drafts.replacing(out))
+    with arrays.working(memory_limit, [out]) as (draft,):
         report = _compute(names, cast, transposed, keywords, device, out, draft)
         result = report["arrays"]["result"]
         if expect and expect.lower() != result["digest"]:
@@ -121,38 +110,26 @@ def _compute(
         if "has no float64" in message and all(x.dtype.itemsize < 8 for x in found.values()):
             message = f"{message.partition(';')[0]}; pass another --out-dtype, or --device cpu"
         raise ValueError(f"{message} ({', '.join(legend)}){hint}") from None
-    if out and draft:
-        files.check_format(out, call.result.dtype)
-        result = files.create(draft, out, call.result)
-    else:
-        result = files.scratch(call.result.shape, dtypes.NUMPY[call.result.dtype])
+    result = files.result(draft, out, call.result)
 
     b, mode = found["b"], call.numerics.mode
-    blocks = None if "b" in transposed else _packable(b, device, call)
+    blocks = None if "b" in transposed else b.packable(device, call.needs)
     loaded = {role: x.load() for role, x in found.items() if not (blocks and role == "b")}
-    arrays = _turned(loaded, transposed)
-    keywords = keywords | {role: mapped.stand_in(array) for role, array in arrays.items()}
+    inputs = _turned(loaded, transposed)
+    keywords = keywords | {role: mapped.stand_in(array) for role, array in inputs.items()}
     needs = call.needs if blocks else arguments.check(**keywords).needs
     chosen = Device(discovery.choose(device, None, needs))
     if blocks:
         keywords["b"] = api.pack(blocks, mode=mode, device=chosen)
     with output.percent("multiplying") as progress:
-        mapped.multiply(arguments.check(**keywords, out=result), arrays, result, chosen, progress)
-    entries = {role: _describe(role, x, mode) for role, x in (arrays | {"result": result}).items()}
+        mapped.multiply(arguments.check(**keywords, out=result), inputs, result, chosen, progress)
+    entries = {
+        role: arrays.describe(role, x, mode) for role, x in (inputs | {"result": result}).items()
+    }
     if blocks:
-        digest = None if mode == "fast" else ggufs.digest(blocks, b.dtype.name)
-        entries["b"] = {"shape": b.shape, "dtype": b.dtype.name, "digest": digest}
+        entries["b"] = arrays.describe_blocks(b, blocks, mode)
     ordered = {role: entries[role] for role in (*found, "result")}
     return {"device": chosen.id, "mode": mode, "output": None, "arrays": ordered}
-
-
-def _packable(b: Source, device: str | None, call: arguments.Call) -> Blocks | None:
-    """b's blocks, if it is one quantised matrix that the device can hold with room to spare."""
-    blocks = b.quantised.columns if b.quantised and len(b.shape) == 2 else None
-    if not isinstance(blocks, Blocks):
-        return None
-    room = discovery.choose(device, None, call.needs).room()
-    return blocks if 4 * blocks.data.nbytes <= room else None
 
 
 def _check(
@@ -163,8 +140,8 @@ def _check(
     return arguments.check(**keywords, **_turned(hollow, transposed))
 
 
-def _turned(arrays: dict[str, np.ndarray], roles: set[str]) -> dict[str, Any]:
-    return {role: x.mT if role in roles and x.ndim > 1 else x for role, x in arrays.items()}
+def _turned(given: dict[str, np.ndarray], roles: set[str]) -> dict[str, Any]:
+    return {role: x.mT if role in roles and x.ndim > 1 else x for role, x in given.items()}
 
 
 def _hint(found: dict[str, Source], transposed: set[str], keywords: dict[str, Any]) -> str:
@@ -178,13 +155,6 @@ def _hint(found: dict[str, Source], transposed: set[str], keywords: dict[str, An
     return ""
 
 
-def _size(text: str) -> int:
-    try:
-        return memory.parse(text)
-    except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint="--memory-limit") from None
-
-
 def _check_usage(reproducible: bool, out: Path | None, expect: str | None) -> None:
     if expect is not None and not reproducible:
         problem = "fast mode's bits differ between devices; add --mode exact"
@@ -195,24 +165,10 @@ def _check_usage(reproducible: bool, out: Path | None, expect: str | None) -> No
         raise typer.BadParameter("fast mode needs a file for the result", param_hint="-o")
 
 
-def _describe(role: str, array: np.ndarray, mode: str) -> dict[str, Any]:
-    digest = None
-    if mode != "fast":
-        with output.percent(f"hashing {role}") as progress:
-            digest = mapped.digest(array, progress)
-    return {"shape": array.shape, "dtype": array.dtype.name, "digest": digest}
-
-
 def _print(report: dict[str, Any], as_json: bool) -> None:
     if as_json:
         print(json.dumps(report, indent=1))
         return
-    arrays = report["arrays"]
-    shapes = {role: "x".join(map(str, x["shape"])) or "scalar" for role, x in arrays.items()}
-    width = max(map(len, shapes.values()))
-    for role, x in arrays.items():
-        if x["digest"]:
-            print(f"{role:6}  {shapes[role]:{width}}  {x['dtype']:8}  {x['digest']}")
+    arrays.print_digests(report["arrays"])
     if report["output"]:
-        result = f"{shapes['result']} {arrays['result']['dtype']}"
-        print(f"wrote {report['output']}: {result}, computed on {report['device']}")
+        arrays.print_written(report["output"], report["arrays"]["result"], report["device"])

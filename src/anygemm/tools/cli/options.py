@@ -20,6 +20,12 @@ OUT = ("--out", "--output", "-o")
 Dtype = Annotated[
     str | None, typer.Option("--dtype", metavar="TYPE", help=f"The operands' type: {TYPES}.")
 ]
+MemoryLimit = Annotated[
+    str | None,
+    typer.Option(
+        "--memory-limit", metavar="SIZE", help="Work in blocks that fit, such as 2GiB or 500MB."
+    ),
+]
 Storage = Annotated[
     str | None,
     typer.Option("--layout", metavar="NN", help="For a and b: N lies by rows, T by columns."),

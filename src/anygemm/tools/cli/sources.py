@@ -20,6 +20,8 @@ from numpy.lib import format as npy
 
 from ...core import dtypes
 from ...core.layout import Shape
+from ...runtime import discovery
+from ...runtime.discovery import Needs
 from ...runtime.stored import Blocks
 from ...spec import reference
 from . import files, ggufs, mapped
@@ -54,6 +56,14 @@ class Source(NamedTuple):
     @staticmethod
     def of(array: np.ndarray) -> "Source":
         return Source(array.shape, array.dtype, lambda: np.asarray(array))
+
+    def packable(self, device: str | None, needs: Needs) -> Blocks | None:
+        """Its blocks, if it is one quantised matrix that the device can hold with room to spare."""
+        blocks = self.quantised.columns if self.quantised and len(self.shape) == 2 else None
+        if not isinstance(blocks, Blocks):
+            return None
+        room = discovery.choose(device, None, needs).room()
+        return blocks if 4 * blocks.data.nbytes <= room else None
 
 
 Tensors = Callable[[Path], dict[str, Any]]
