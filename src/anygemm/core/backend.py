@@ -3,7 +3,7 @@
 import sys
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
@@ -119,6 +119,17 @@ class Backend(ABC):
     @abstractmethod
     def copy(self, source: Tensor, target: Tensor) -> None:
         """Copy between tensors of one shape that do not overlap, rounding to the target's type."""
+
+    @abstractmethod
+    def apply(self, job: Any, values: Sequence[Any]) -> None:
+        """Run a `formulas.rows.Job`, given a buffer or a number for each argument and the result.
+
+        It raises CannotTake, with nothing written, if the arrays have too many axes.
+        """
+
+    @abstractmethod
+    def take(self, table: Tensor, indices: Tensor, target: Tensor) -> None:
+        """Copy a matrix's rows to those of another. An index that names no row leaves its own."""
 
     @abstractmethod
     def overlaps(self, first: Tensor, second: Tensor) -> bool:

@@ -3,6 +3,7 @@
 import math
 import struct
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -48,6 +49,22 @@ class Rows(NamedTuple):
     @property
     def length(self) -> int:
         return math.prod(axis.size for axis in self.inner)
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """Rows in a back end's own buffers, with one result. Back ends keep what they prepare by it."""
+
+    rows: Rows
+    #: For each argument and then the result: its first element's place in its buffer.
+    offsets: Shape
+    #: The arguments that are the very view that the result is.
+    in_place: frozenset[int]
+
+    def shifts(self) -> list[tuple[int, int]]:
+        """Each array that is used, and its offset in bytes."""
+        arrays = ((x.source, x.itemsize) for x in self.rows.program.places)
+        return [(at, self.offsets[at] * size) for at, size in arrays if isinstance(at, int)]
 
 
 def row_major(shape: Sequence[int]) -> Shape:
@@ -132,7 +149,7 @@ def plan(
     )
 
     def merged(which: set[int]) -> list[Axis]:
-        order = sorted(which, key=lambda axis: -(leader[axis] or math.inf))
+        order = sorted(which, key=lambda axis: -abs(leader[axis] or math.inf))
         sizes = tuple(shape[axis] for axis in order)
         found = merge_axes(sizes, [tuple(x[axis] for axis in order) for x in walked])
         if not found or 0 in sizes:
@@ -142,7 +159,7 @@ def plan(
     if not program.folds:
         return Rows(program, merged(kept | folded), merged(set()), True)
     outer, inner = merged(kept), merged(folded)
-    down, along = (x[-1].strides[walked.index(leader)] or math.inf for x in (outer, inner))
+    down, along = (abs(x[-1].strides[walked.index(leader)]) or math.inf for x in (outer, inner))
     is_better = down < along or inner[-1].size < _SHORT
     return Rows(program, outer, inner, is_better and outer[-1].size >= min(_SHORT, inner[-1].size))
 

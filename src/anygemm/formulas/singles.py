@@ -13,6 +13,7 @@ from .trace import (
     Value,
     constant,
     exponent,
+    flushed,
     fma,
     fold_peak,
     fold_small,
@@ -21,6 +22,7 @@ from .trace import (
     mulhi,
     power_of_two,
     ratio,
+    remainder,
     sqrt,
     to_float32,
     where,
@@ -92,11 +94,16 @@ def _raised(x: Value, low: Value | None = None) -> Value:
     return fma(scale, q, scale)
 
 
-def exp(x: Value, low: Value | None = None) -> Value:
-    """2^k comes in two halves, so that only the last step overflows or is subnormal."""
+def exp_factors(x: Value, low: Value | None = None) -> tuple[Value, Value]:
+    """2^k comes in two halves, so that only their product overflows or is subnormal."""
     k, q = _reduce(_clamp(x, -120, 120), low)
     scale = _two_to(k >> 1)
-    return fma(scale, q, scale) * _two_to(k - (k >> 1))
+    return fma(scale, q, scale), _two_to(k - (k >> 1))
+
+
+def exp(x: Value, low: Value | None = None) -> Value:
+    first, second = exp_factors(x, low)
+    return first * second
 
 
 def exp_parts(x: Value) -> tuple[Value, Value]:
@@ -264,7 +271,7 @@ class Sum(NamedTuple):
     def over(self, count: Value) -> tuple[Value, Value]:
         """The scaled mean, in two parts."""
         high = self.high / count
-        return high, (fma(-high, count, self.high) + self.low) / count
+        return high, (remainder(self.high, count, high) + self.low) / count
 
 
 def total(x: Value) -> Value:
@@ -313,7 +320,7 @@ def _normalised(x: Value, reach: Value, count: Value, eps: Value, scale: Operand
 
     All is first brought near 1, so no square overflows or vanishes.
     """
-    least = sqrt(abs(eps)) * scale
+    least = flushed(sqrt(abs(eps)) * scale)
     shrink = power_of_two(-_clamp(exponent(maximum(reach, least)), -126, 126))
     x, least = x * shrink, least * shrink
     high, low = _scaled_sum(x * x, 2**18)
@@ -321,11 +328,15 @@ def _normalised(x: Value, reach: Value, count: Value, eps: Value, scale: Operand
     return x * where(reach < math.inf, 1 / sqrt(variance), 1 / reach)
 
 
+def over_rms(x: Value, count: Value, eps: Value) -> Value:
+    return _normalised(x, fold_peak(abs(x)), count, eps, 1)
+
+
 def rms_norm(x: Value, count: Value, eps: Value, weight: Value) -> Value:
-    return _normalised(x, fold_peak(abs(x)), count, eps, 1) * weight
+    return over_rms(x, count, eps) * weight
 
 
-def layer_norm(x: Value, count: Value, eps: Value, weight: Value, bias: Value) -> Value:
+def standardised(x: Value, count: Value, eps: Value) -> Value:
     found = Sum.of(x)
     high, low = found.over(count)
 
@@ -333,4 +344,8 @@ def layer_norm(x: Value, count: Value, eps: Value, weight: Value, bias: Value) -
         return fma(y, found.scale, -found.finite(high)) - low
 
     reach = maximum(centred(found.greatest), -centred(found.least))
-    return fma(_normalised(centred(x), reach, count, eps, found.scale), weight, bias)
+    return _normalised(centred(x), reach, count, eps, found.scale)
+
+
+def layer_norm(x: Value, count: Value, eps: Value, weight: Value, bias: Value) -> Value:
+    return fma(standardised(x, count, eps), weight, bias)

@@ -5,7 +5,9 @@ Every primitive is exact or correctly rounded in IEEE 754, so a device has no fr
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any, TypeAlias, TypeVar
 
@@ -29,6 +31,7 @@ Operand: TypeAlias = "Value | float"
 Formula = Callable[..., Any]
 _F = TypeVar("_F", bound=Formula)
 _numbers = itertools.count()
+_plain = ContextVar("plain", default=False)
 
 
 def _operator(op: str, types: tuple[str, ...], *, reflected: bool = False) -> "_Operator":
@@ -169,7 +172,30 @@ def _primitive(op: str, types: tuple[str, ...], *operands: Operand) -> Value:
         raise TypeError(f"{op} takes {' or '.join(types)}, not {type}")
     if op not in ("negate", "with_sign"):
         values = [*map(_unsettled, values)]
-    return Value(op, "bool" if op in ("less", "at_most", "equal") else type, *values)
+    result = "bool" if op in ("less", "at_most", "equal") else type
+    return Value(op, result, *values, detail="plain" if _plain.get() else None)
+
+
+@contextmanager
+def plain() -> Iterator[None]:
+    """The steps traced inside are those that any GPU takes at full speed, with the same bits.
+
+    `fma` rounds twice, since WGSL may do either. And a device may take a subnormal for zero, so the
+    formula must see to it, with `flushed`, that none can change its result.
+    """
+    token = _plain.set(True)
+    try:
+        yield
+    finally:
+        _plain.reset(token)
+
+
+def flushed(x: Value, least: float = 2.0**-125) -> Value:
+    """Among `plain` steps, 0 for any x below `least` in size. Elsewhere it is x.
+
+    Devices differ on a result that is rounded up to 2^-126, so that is below `least` too.
+    """
+    return where(abs(x) < least, 0, x) if _plain.get() else x
 
 
 def where(condition: Value, yes: Operand, no: Operand) -> Value:
@@ -179,8 +205,19 @@ def where(condition: Value, yes: Operand, no: Operand) -> Value:
 
 
 def fma(x: Operand, y: Operand, z: Operand) -> Value:
-    """x * y + z, rounded once."""
-    return _primitive("fused", FLOATS, x, y, z)
+    """x * y + z, rounded once, but twice among `plain` steps."""
+    x, y, z = _alike(x, y, z)
+    return x * y + z if _plain.get() else _primitive("fused", FLOATS, x, y, z)
+
+
+def remainder(x: Value, y: Value, quotient: Value) -> Value:
+    """x - quotient * y in float32, for a quotient that is x / y, rounded."""
+    if not _plain.get():
+        return fma(-quotient, y, x)
+    # Halves of 12 bits have exact products.
+    high, y_high = ((it.view("int32") & -4096).view("float32") for it in (quotient, y))
+    low, y_low = quotient - high, y - y_high
+    return x - high * y_high - high * y_low - low * y_high - low * y_low
 
 
 def ratio(x: Operand, y: Operand) -> Value:

@@ -3,7 +3,8 @@
 import os
 import platform
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from ...core.formats import STRIDED
 from ...core.layout import Layout, Shape
 from ...core.problem import Problem
 from ...core.quantised import Encoding
-from ...formulas.rows import Rows
+from ...formulas.rows import Job, Rows
 from . import narrow, panels, plain
 from .mode import Mode
 
@@ -59,6 +60,9 @@ class Cpu(Backend):
     holds_data = False
     dlpack_device = (dlpack.CPU, 0)
 
+    def __init__(self) -> None:
+        self._job = lru_cache(4096)(lambda job: (self.formula(job.rows), job.shifts()))
+
     def empty(self, layout: Layout) -> Tensor:
         try:
             return Tensor(self, np.empty(layout.span()[1], dtypes.NUMPY[layout.dtype]), layout)
@@ -77,6 +81,17 @@ class Cpu(Backend):
     @interrupts.ignoring_float_errors
     def copy(self, source: Tensor, target: Tensor) -> None:
         np.copyto(self.download(target), self.download(source), casting="unsafe")
+
+    def apply(self, job: Job, values: Sequence[Any]) -> None:
+        (run, shifts), given = self._job(job), list(values)
+        for at, shift in shifts:
+            given[at] = values[at].ctypes.data + shift
+        run(*given)
+
+    def take(self, table: Tensor, indices: Tensor, target: Tensor) -> None:
+        rows, wanted, out = map(self.download, (table, indices, target))
+        found = wanted.view(np.uint32) < len(rows)
+        out[found] = rows[wanted[found]]
 
     def overlaps(self, first: Tensor, second: Tensor) -> bool:
         if first.layout.format is not STRIDED or second.layout.format is not STRIDED:

@@ -79,7 +79,9 @@ def share(rows: Rows, multiprocessors: int, aligned: bool = True) -> Work:
         parts = ceil_div(length, team * unroll)
 
     spans = (sum(x.size * x.strides[at] for x in axes) for at in range(len(places)))
-    wide = max(count, length, *spans) >= 2**31 - 2**24
+    # A negative stride works as its two's complement, which must be as wide as an address.
+    backwards = any(stride < 0 for axis in axes for stride in axis.strides)
+    wide = backwards or max(count, length, *spans) >= 2**31 - 2**24
     steps = tuple(x if x in (0, 1) and not is_small else -1 for x in fastest.strides)
     words = sum(place.dtype != "position" for place in places) + len(program.scalars)
     split, sizes = program.folds and parts > 1, (len(outer), len(inner), words)
@@ -88,7 +90,7 @@ def share(rows: Rows, multiprocessors: int, aligned: bool = True) -> Work:
     fields = [parts, count, length]
     for axis in outer[::-1] + inner[::-1]:
         size = max(axis.size // (vector if axis is fastest else 1), 1)
-        fields += *divisor(size), *axis.strides
+        fields += *divisor(size), *(stride % 2**64 for stride in axis.strides)
     layout = struct.Struct(f"<{1 + len(fields)}{'Q' if wide else 'I'}4x")
     grids = [(ceil_div(count, slots), parts) if program.folds else (parts, 1)]
     if split:

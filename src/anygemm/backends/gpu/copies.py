@@ -1,4 +1,4 @@
-"""Plans that move data and multiply nothing: copies, packing, expanding and `random`."""
+"""Plans that move data and multiply nothing: copies, rows by index, packing, expanding and `random`."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from ...core.layout import Layout, Shape, ceil_div, merge_axes, round_up
 from ...core.problem import Problem, matrix_of
 from . import tiles
 from .families.expand import Expand
-from .families.plain import Copy, Random, Repack
+from .families.plain import Copy, Random, Repack, Take
 from .family import Access, Arithmetic, Config
 from .launch import Kernel, Launch, Plan
 
@@ -30,6 +30,16 @@ def plan_copy(source: Layout, target: Layout) -> Plan:
         c, out = (matrix_of(x.select(entry)) for x in views)
         launches.append(tiles.move(Copy(), tuple(batch), m, n, c, out, {"c": "c", "out": "out"}))
     return Plan(tuple(launches))
+
+
+def plan_take(table: Layout, indices: Layout, target: Layout) -> Plan:
+    """The rows of the buffer "c" that "a" names, to "out"."""
+    c, a, out = (tiles.bits(matrix_of(x)) for x in (table, indices.insert_axis(1), target))
+    (m, n), matrices = target.shape, {"out": out, "c": c, "a": a}
+    operands = ("out", Access.to(out, True, n % 4 == 0)), ("c", Access.to(c))
+    kernel = Kernel(Take(), (*operands, ("a", Access.to(a, True, False))))
+    buffers = {role: role for role in matrices}
+    return Plan((tiles.over(kernel, (), m, n, matrices, buffers, 64 * m * n, k=table.shape[0]),))
 
 
 def plan_random(size: int, seed: int, first: int = 0) -> Plan:

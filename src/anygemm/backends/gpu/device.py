@@ -18,6 +18,7 @@ from ...core.formats import DIGITS, WEIGHTS
 from ...core.layout import Layout, Shape, round_up
 from ...core.problem import Problem
 from ...core.quantised import Encoding
+from ...formulas.rows import Job
 from . import chooser, copies, corners, fork, groups, planner, tables, unshielded
 from .chooser import Profile
 from .families import Space
@@ -62,6 +63,8 @@ class Gpu(Backend):
         self._forced: Choice | None = None
         self._product = lru_cache(4096)(lambda problem: self.build(self.proven_plan(problem)))
         self._copy = lru_cache(256)(lambda *layouts: self.build(copies.plan_copy(*layouts)))
+        self._take = lru_cache(256)(lambda *layouts: self.build(copies.plan_take(*layouts)))
+        self._job = lru_cache(4096)(self._prepare_job)
         self._passes = lru_cache(None)(self._probe)
 
     @abstractmethod
@@ -91,6 +94,10 @@ class Gpu(Backend):
     @abstractmethod
     def _unshielded(self, program: Program, pooled: Collection[str]) -> unshielded.Queue:
         """A way to queue it outside the session. `pooled` names the buffers that are new."""
+
+    @abstractmethod
+    def _prepare_job(self, job: Job) -> Any:
+        """All of `apply` that needs no buffer."""
 
     @property
     @abstractmethod
@@ -146,6 +153,11 @@ class Gpu(Backend):
             with self.session:
                 program = self._copy(source.layout, target.layout)
                 self._execute(program, {"c": source.buffer, "out": target.buffer})
+
+    def take(self, table: Tensor, indices: Tensor, target: Tensor) -> None:
+        with self.session:
+            program = self._take(table.layout, indices.layout, target.layout)
+            self._execute(program, {"c": table.buffer, "a": indices.buffer, "out": target.buffer})
 
     def random(self, shape: Shape, seed: int) -> Tensor:
         tensor = self.empty(Layout.dense("float32", shape))
@@ -233,7 +245,8 @@ class Gpu(Backend):
 
     def forget_programs(self) -> None:
         self._forget_products()
-        self._copy.cache_clear()
+        for programs in self._copy, self._take, self._job:
+            programs.cache_clear()
 
     def unproven(self, plan: Plan) -> Kernel | None:
         """The first of a plan's kernels that fails what it must show on this device, if any."""

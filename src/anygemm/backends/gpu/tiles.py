@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from ...core.dtypes import ITEMSIZE
 from ...core.layout import Shape, ceil_div, round_up
 from ...core.problem import Matrix, Problem
 from .family import Access, Arithmetic, Config
@@ -44,14 +45,17 @@ def product(
     return over(kernel, problem.batch, m, n, matrices, buffers, work, splits, **scalars)
 
 
+def bits(x: Matrix) -> Matrix:
+    """In a type that kernels load and store with no bit changed, even those of a NaN."""
+    return x._replace(dtype={2: "uint16", 4: "float32", 8: "float64"}[ITEMSIZE[x.dtype]])
+
+
 def move(
     config: Config, batch: Shape, m: int, n: int, c: Matrix, out: Matrix, buffers: Mapping[str, str]
 ) -> Launch:
-    """From c to out, both by rows. A copy within a 16-bit type keeps the payload of a NaN."""
-    if c.dtype == out.dtype and "16" in c.dtype:
-        c, out = c._replace(dtype="uint16"), out._replace(dtype="uint16")
-    elif c.dtype == out.dtype == "int32":  # A copy of float32 keeps every bit too.
-        c, out = c._replace(dtype="float32"), out._replace(dtype="float32")
+    """From c to out, both by rows."""
+    if c.dtype == out.dtype:
+        c, out = bits(c), bits(out)
     whole = n % 4 == 0 or out.format.padded
     kernel = Kernel(config, (("out", Access.to(out, True, whole)), ("c", Access.to(c))))
     return over(kernel, batch, m, n, {"out": out, "c": c}, buffers, 64 * math.prod(batch) * m * n)

@@ -4,7 +4,7 @@ import gc
 import sys
 import warnings
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from ...core import memory
 from ...core.backend import Tensor
 from ...core.errors import DeviceError, OutOfMemoryError, too_large
 from ...core.layout import Layout, Shape
+from ...formulas.rows import Job
 from ..gpu.chooser import Profile
 from ..gpu.copies import plan_random
 from ..gpu.device import Gpu, Program
@@ -22,7 +23,7 @@ from ..gpu.family import Config, Limits
 from ..gpu.launch import Kernel, Launch, Plan
 from ..gpu.pool import Buffer
 from ..gpu.unshielded import Queue
-from . import pages, probe
+from . import formulas, pages, probe
 from .batches import Batches
 from .dispatching import Dispatcher
 from .host_bytes import HostBytes
@@ -139,6 +140,18 @@ class PortableGpu(Gpu):
         if target.layout.size:
             for near, far in pages.pairs(source, target):
                 super().copy(near, far)
+
+    def apply(self, job: Job, values: Sequence[Any]) -> None:
+        with self.session:
+            (steps, temporaries), sources = self._job(job)
+            if numbers := formulas.numbers(job, values):
+                steps = tuple([step.given(numbers) for step in steps])
+            buffers = {role: values[at] for role, at in sources.items()}
+            self._execute(Program(steps, temporaries), buffers)
+
+    def _prepare_job(self, job: Job) -> tuple[Program, dict[str, int]]:
+        plan, sources = formulas.plan(job)
+        return self.build(plan), sources
 
     def random(self, shape: Shape, seed: int) -> Tensor:
         tensor = self.empty(Layout.dense("float32", shape))

@@ -23,6 +23,8 @@ class Step(NamedTuple):
     grid: tuple[int, int]
     #: Whether its kernel mostly leaves at once, and so says nothing of the device's speed.
     may_skip: bool
+    #: The parameters that came with the call, and not with the launch.
+    first: bytes = b""
 
     @staticmethod
     def of(launch: Launch, pipeline: Any) -> "Step":
@@ -38,6 +40,10 @@ class Step(NamedTuple):
             launch.kernel.guard is not None and launch.kernel.arithmetic == "integer",
         )
 
+    def given(self, words: bytes) -> "Step":
+        """With those for its first parameters."""
+        return self._replace(parameters=words + self.parameters[len(words) :], first=words)
+
     def slices(
         self, pace: Pace, finish: Callable[[], None] | None
     ) -> Iterator[tuple[bytes, tuple[int, int], int]]:
@@ -51,4 +57,5 @@ class Step(NamedTuple):
             interrupts.checkpoint()
             tiles = min(stop * kernel.config.tiles_per_group, launch.tasks)
             parameters = shaders.parameters(kernel, {**launch.parameters, "tiles": tiles})
+            parameters = self.first + parameters[len(self.first) :]
             yield parameters, (stop - start, 1), launch.work * (stop - start) // launch.groups

@@ -41,6 +41,12 @@ class Copy(Config):
 
 
 @dataclass(frozen=True)
+class Take(Config):
+    family = "take"
+    multiplies = False
+
+
+@dataclass(frozen=True)
 class Repack(Config):
     family = "repack"
     multiplies = False

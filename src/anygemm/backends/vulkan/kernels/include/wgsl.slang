@@ -33,6 +33,7 @@ func wgsl_select(no: {{ type }}, yes: {{ type }}, condition: bool) -> {{ type }}
 #define firstLeadingBit firstbithigh
 #define firstTrailingBit firstbitlow
 #define countOneBits countbits
+#define inverseSqrt rsqrt
 #define countLeadingZeros(x) (31u - firstbithigh(x))
 #define extractBits bitfieldExtract
 #define insertBits bitfieldInsert
