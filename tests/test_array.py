@@ -172,8 +172,8 @@ def test_a_view_outlives_its_array(native_gpu):
         (lambda x: x[0, 0, 0], IndexError, "too many"),
         (lambda x: x[..., ...], IndexError, "too many"),
         (lambda x: x[::0], ValueError, "zero"),
-        (lambda x: x[[0, 1]], TypeError, "numpy()"),
-        (lambda x: x[np.arange(2)], TypeError, "numpy()"),
+        (lambda x: x[:, [0, 1]], TypeError, "numpy()"),
+        (lambda x: x[np.arange(4) > 1], TypeError, "numpy()"),
         (lambda x: x[True], TypeError, "numpy()"),
         (lambda x: x[np.True_], TypeError, "numpy()"),
         (lambda x: x[1.0], TypeError, "numpy()"),
@@ -225,7 +225,7 @@ def test_no_array_has_more_axes_than_numpy_allows(native):
             use((1,) * 70)
 
 
-BINARY = "add sub mul truediv floordiv mod pow and_ or_ xor lshift rshift eq ne lt le gt ge iadd"
+BINARY = "floordiv mod pow and_ or_ xor lshift rshift eq ne lt le gt ge ipow"
 
 
 @pytest.mark.parametrize("name", BINARY.split())
@@ -239,9 +239,9 @@ def test_other_operators_name_numpy(name):
 @pytest.mark.parametrize(
     "use",
     [
-        *(operator.neg, abs, bool, float, int, round, list, np.exp, np.sum, np.add.reduce),
+        *(operator.pos, bool, float, int, round, list, reversed, np.sin, np.sum, np.add.reduce),
         *(pickle.dumps, copy.copy),
-        lambda x: x.__setitem__(0, 1),
+        lambda x: x.__setitem__([0], 1),
         lambda x: 1 in x,
         lambda x: np.dot(x, x),
         lambda x: np.concatenate([x, x]),

@@ -3,7 +3,21 @@
 The names in `__all__` are the public interface. Of the submodules, only `torch` and `dask` are.
 """
 
-from .api import asarray, devices, digest, einsum, explain, gemv, matmul, pack, random
+from .api import (
+    asarray,
+    devices,
+    digest,
+    einsum,
+    explain,
+    gemv,
+    layer_norm,
+    matmul,
+    pack,
+    random,
+    rms_norm,
+    softmax,
+    zeros,
+)
 from .array import Array, Packed
 from .core.errors import DeviceError, OutOfMemoryError
 from .device import Device
@@ -22,7 +36,11 @@ __all__ = [
     "einsum",
     "explain",
     "gemv",
+    "layer_norm",
     "matmul",
     "pack",
     "random",
+    "rms_norm",
+    "softmax",
+    "zeros",
 ]

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .array import Array, Packed, parse_shape, wrap
+from .array import Array, Axes, Packed, parse_shape, wrap
 from .core import dtypes
+from .core.layout import Layout, Shape
 from .device import Device
-from .runtime import arguments, discovery, dispatch, operands, weights
+from .runtime import arguments, arithmetic, discovery, dispatch, indexing, norms, operands, weights
 from .runtime.discovery import Needs
 from .runtime.einsum import contract
 from .runtime.shortcuts import product
@@ -111,7 +112,10 @@ def explain(
 
 
 def asarray(x: Any, *, dtype: DTypeLike | None = None, device: str | Device | None = None) -> Array:
-    """Put x on a device, or move it there, as `dtype` if that is given. Copies only if it must."""
+    """Put x on a device, or move it there, as `dtype` if that is given. Copies only if it must.
+
+    An array of integers becomes int32, and a list of numbers float32.
+    """
     wanted = None if dtype is None else dtypes.parse(dtype, "dtype", dtypes.ITEMSIZE)
     operand = operands.hold(x, "x", cast=wanted)
     tensor = operand.tensor
@@ -120,9 +124,41 @@ def asarray(x: Any, *, dtype: DTypeLike | None = None, device: str | Device | No
     if not tensor.backend.holds(wanted):
         tensor = tensor.to(backend)
     if wanted != tensor.layout.dtype:
-        tensor = tensor.copy(wanted)
-    tensor = tensor.to(backend)
-    return x if isinstance(x, Array) and tensor is x._tensor else Array._of(tensor)
+        tensor = arithmetic.converted(tensor, wanted)
+    is_seen = wanted == "int32" and tensor.backend is discovery.HOST is not backend
+    bounds, tensor = indexing.extent(tensor) if is_seen else None, tensor.to(backend)
+    return x if isinstance(x, Array) and tensor is x._tensor else Array._of(tensor, bounds)
+
+
+def zeros(
+    shape: int | tuple[int, ...],
+    dtype: DTypeLike = "float32",
+    *,
+    device: str | Device | None = None,
+) -> Array:
+    """A new array of zeros, made on the device."""
+    layout = Layout.dense(dtypes.parse(dtype, "dtype", dtypes.ITEMSIZE), _sizes(shape))
+    tensor = discovery.choose(device, None, Needs((layout.dtype,))).empty(layout)
+    indexing.assign(tensor, 0)
+    return Array._of(tensor)
+
+
+def softmax(x: Any, axis: Axes = -1) -> Any:
+    """`exp(x) / sum(exp(x))` along an axis, with the same bits on every device.
+
+    A NumPy array gives a NumPy array. An `Array` gives an `Array`, and the call does not wait.
+    """
+    return wrap(norms.softmax(x, axis))
+
+
+def layer_norm(x: Any, weight: Any = None, bias: Any = None, *, eps: float = 1e-5) -> Any:
+    """`(x - mean) / sqrt(variance + eps) * weight + bias` along the last axis. See `softmax`."""
+    return wrap(norms.norm(x, weight, bias, eps, is_centred=True))
+
+
+def rms_norm(x: Any, weight: Any = None, *, eps: float = 1e-6) -> Any:
+    """`x / sqrt(mean(x * x) + eps) * weight` along the last axis. See `softmax`."""
+    return wrap(norms.norm(x, weight, None, eps, is_centred=False))
 
 
 def pack(
@@ -147,9 +183,7 @@ def pack(
 
 def random(shape: int | tuple[int, ...], seed: int, *, device: str | Device | None = None) -> Array:
     """Uniform float32 in [-1, 1), made on the device. A seed gives the same bits on all of them."""
-    sizes = parse_shape(shape)
-    if any(size < 0 for size in sizes):
-        raise ValueError(f"the shape {sizes} has a negative size")
+    sizes = _sizes(shape)
     if not isinstance(seed, int | np.integer):
         raise TypeError(f"seed must be an integer, not {type(seed).__name__}")
     if not 0 <= seed < 2**32:
@@ -177,3 +211,10 @@ def digest(x: Any) -> str:
 def devices() -> list[Device]:
     """Every device that was found: GPUs first, the CPU last."""
     return [Device(backend) for backend in discovery.backends()]
+
+
+def _sizes(shape: Any) -> Shape:
+    sizes = parse_shape(shape)
+    if any(size < 0 for size in sizes):
+        raise ValueError(f"the shape {sizes} has a negative size")
+    return sizes

@@ -2,21 +2,25 @@
 
 import math
 import operator
+from collections.abc import Callable
 from typing import Any, NoReturn, Self
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.typing import DTypeLike
 
 from .core import dlpack, dtypes
 from .core.backend import Tensor
 from .core.layout import Layout, Shape
 from .device import Device
-from .runtime import weights
+from .runtime import arithmetic, indexing, weights
 from .runtime.discovery import HOST
 from .runtime.operands import Resident
 from .runtime.shortcuts import product
 
 #: NumPy's limit, which an Array must keep in order to reach the host.
 _MOST_AXES = 64
+Axes = int | tuple[int, ...] | None
 
 
 def wrap(result: Any) -> Any:
@@ -24,16 +28,32 @@ def wrap(result: Any) -> Any:
     return Array._of(result) if type(result) is Tensor else result
 
 
+def _operator(ufunc: np.ufunc, *, reflected: bool = False) -> Callable[..., "Array"]:
+    def method(*operands: Any) -> "Array":
+        return Array._of(arithmetic.elementwise(ufunc, operands[::-1] if reflected else operands))
+
+    return method
+
+
+def _in_place(ufunc: np.ufunc) -> Callable[["Array", Any], "Array"]:
+    return lambda self, other: ufunc(self, other, out=self)  # type: ignore[no-any-return]
+
+
 class _OnDevice(Resident):
-    __slots__ = ()
+    #: `_bounds` is a list that views share. Until one of them may have been written, it has the
+    #: range of the integers that they hold, so that indexing with them need not wait to check.
+    __slots__ = ("_bounds",)
+    _bounds: list[range] | None
 
     def __init__(self, *_: object, **__: object) -> None:
         raise TypeError("make an Array with ag.asarray and a Packed with ag.pack")
 
     @classmethod
-    def _of(cls, tensor: Tensor) -> Self:
+    def _of(cls, tensor: Tensor, bounds: range | None = None) -> Self:
         self = object.__new__(cls)
         self._tensor = tensor
+        # NumPy can write to the host's memory unseen, but there a check costs no wait.
+        self._bounds = None if bounds is None or tensor.backend is HOST else [bounds]
         return self
 
     @property
@@ -53,10 +73,15 @@ class _OnDevice(Resident):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
         (out, *_) = keywords.pop("out", (None,))
-        if ufunc is not np.matmul or method != "__call__" or keywords:
-            self._refuse(f"np.{ufunc.__name__}" + "".join(f" with {key}=" for key in keywords))
-        a, b = inputs
-        return wrap(product(a, b, out=out))
+        is_known = ufunc is np.matmul or (ufunc in arithmetic.UFUNCS and type(self) is Array)
+        if not is_known or method != "__call__" or keywords:
+            name = f"np.{ufunc.__name__}" + ("" if method == "__call__" else f".{method}")
+            self._refuse(name + "".join(f" with {key}=" for key in keywords))
+        if ufunc is np.matmul:
+            return wrap(product(inputs[0], inputs[1], out=out))
+        if type(out) is Array:
+            out._may_change()
+        return wrap(arithmetic.elementwise(ufunc, inputs, out))
 
     def __array_function__(self, function: Any, _: object, given: Any, keywords: Any) -> Any:
         if function is np.linalg.matmul:
@@ -76,7 +101,7 @@ class _OnDevice(Resident):
 
 
 class Array(_OnDevice):
-    """An array on a device. Products of Arrays stay there, and do not wait for the result."""
+    """An array on a device. What is made of Arrays stays there, and no call waits for it."""
 
     __module__ = "anygemm"
     __slots__ = ()
@@ -97,10 +122,35 @@ class Array(_OnDevice):
             raise ValueError(f"mT needs two or more axes, but the shape is {self.shape}")
         return self._view(self._tensor.layout.permute([*range(self.ndim - 2), -1, -2]))
 
+    def transpose(self, *axes: Any) -> "Array":
+        """A view with the axes in that order, or else reversed."""
+        order = axes[0] if len(axes) == 1 else axes or None
+        if order is None:
+            return self.T
+        if len(order := normalize_axis_tuple(order, self.ndim, "axes")) != self.ndim:
+            raise ValueError(f"the axes {order} are not all of those of the shape {self.shape}")
+        return self._view(self._tensor.layout.permute(order))
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("an array with no axes has no length")
+        return self.shape[0]
+
     def __getitem__(self, key: Any) -> "Array":
+        first, *rest = key if isinstance(key, tuple) and key else (key,)
+        if indexing.is_array(first):
+            table = self._tensor.view(self._tensor.layout.select((slice(None), *rest)))
+            taken = indexing.take(table, first, first._range() if type(first) is Array else None)
+            _check_axes(taken.layout.shape)
+            return Array._of(taken, self._range())
         layout = self._tensor.layout.select(key)
         _check_axes(layout.shape)
         return self._view(layout)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        target = self._tensor.view(self._tensor.layout.select(key))
+        self._may_change()
+        indexing.assign(target, value)
 
     def reshape(self, *shape: Any) -> "Array":
         """The same elements in another shape, of which one size may be -1. A view if it can be."""
@@ -113,7 +163,46 @@ class Array(_OnDevice):
             raise ValueError(f"cannot reshape an array of shape {self.shape} to {wanted}")
         if (layout := self._tensor.layout.reshape(sizes)) is not None:
             return self._view(layout)
-        return Array._of(self._tensor.copy()).reshape(sizes)
+        return self.copy().reshape(sizes)
+
+    def copy(self) -> "Array":
+        """A new row-major array on the same device."""
+        return Array._of(self._tensor.copy(), self._range())
+
+    def astype(self, dtype: DTypeLike) -> "Array":
+        """`copy`, in that type. Floats become int32 by truncation, and saturate."""
+        name = dtypes.parse(dtype, "dtype", dtypes.ITEMSIZE)
+        bounds = self._range() if name == "int32" else None
+        return Array._of(arithmetic.converted(self._tensor, name), bounds)
+
+    def sum(self, axis: Axes = None, *, keepdims: bool = False) -> "Array":
+        return Array._of(arithmetic.reduction("sum", self._tensor, axis, keepdims)[0])
+
+    def mean(self, axis: Axes = None, *, keepdims: bool = False) -> "Array":
+        return Array._of(arithmetic.reduction("mean", self._tensor, axis, keepdims)[0])
+
+    def max(self, axis: Axes = None, *, keepdims: bool = False) -> "Array":
+        return Array._of(arithmetic.reduction("max", self._tensor, axis, keepdims)[0])
+
+    def min(self, axis: Axes = None, *, keepdims: bool = False) -> "Array":
+        return Array._of(arithmetic.reduction("min", self._tensor, axis, keepdims)[0])
+
+    def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> "Array":
+        """The int32 index of the first greatest value, or of the first NaN."""
+        indices, count = arithmetic.reduction("argmax", self._tensor, axis, keepdims)
+        return Array._of(indices, range(count))
+
+    def argmin(self, axis: int | None = None, *, keepdims: bool = False) -> "Array":
+        """The int32 index of the first least value, or of the first NaN."""
+        indices, count = arithmetic.reduction("argmin", self._tensor, axis, keepdims)
+        return Array._of(indices, range(count))
+
+    def __float__(self) -> float:
+        if self._tensor.layout.size != 1:
+            raise TypeError(
+                f"float() takes one value, but the shape is {self.shape}; for more, use .numpy()"
+            )
+        return float(self.numpy().item())
 
     def numpy(self) -> np.ndarray:
         """The values on the host, after waiting for them. On the CPU this is a view."""
@@ -135,6 +224,7 @@ class Array(_OnDevice):
         self, *, dl_device: tuple[int, int] | None = None, copy: bool | None = None, **keywords: Any
     ) -> Any:
         tensor, place = self._tensor, self.__dlpack_device__()
+        self._may_change()
         if dl_device is not None and tuple(dl_device) != place:
             if copy is False or tuple(dl_device) != HOST.dlpack_device:
                 raise BufferError(f"an array on {self.device} cannot be shared as {dl_device}")
@@ -162,21 +252,37 @@ class Array(_OnDevice):
         return f"anygemm.Array(shape={self.shape}, dtype={self.dtype}, device={self.device.id!r})"
 
     def _view(self, layout: Layout) -> "Array":
-        return Array._of(self._tensor.view(layout))
+        view = Array._of(self._tensor.view(layout))
+        view._bounds = self._bounds
+        return view
+
+    def _range(self) -> range | None:
+        return next(iter(self._bounds or ()), None)
+
+    def _may_change(self) -> None:
+        if self._bounds:
+            self._bounds.clear()
 
     def _refuse(self, what: str) -> NoReturn:
         raise TypeError(
-            f"an ag.Array only multiplies with @ and gives views, so {what} does not take it; "
+            f"an ag.Array has only what is needed between products, so {what} does not take it; "
             "bring it to the host with .numpy()"
         )
 
     def _no_operator(self, *_: object) -> NoReturn:
         self._refuse("this operator")
 
-    __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = _no_operator
-    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = _no_operator
-    __rpow__ = __neg__ = __pos__ = __abs__ = __bool__ = __float__ = __int__ = _no_operator
-    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __setitem__ = _no_operator
+    __neg__, __abs__ = _operator(np.negative), _operator(np.absolute)
+    __add__, __radd__ = _operator(np.add), _operator(np.add, reflected=True)
+    __sub__, __rsub__ = _operator(np.subtract), _operator(np.subtract, reflected=True)
+    __mul__, __rmul__ = _operator(np.multiply), _operator(np.multiply, reflected=True)
+    __truediv__, __rtruediv__ = _operator(np.divide), _operator(np.divide, reflected=True)
+    __iadd__, __isub__ = _in_place(np.add), _in_place(np.subtract)
+    __imul__, __itruediv__ = _in_place(np.multiply), _in_place(np.divide)
+
+    __floordiv__ = __mod__ = __pow__ = __rfloordiv__ = __rmod__ = __rpow__ = _no_operator
+    __pos__ = __bool__ = __int__ = __reversed__ = _no_operator
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _no_operator
     __and__ = __or__ = __xor__ = __lshift__ = __rshift__ = __divmod__ = __invert__ = _no_operator
     __rand__ = __ror__ = __rxor__ = __rlshift__ = __rrshift__ = __rdivmod__ = _no_operator
     __complex__ = __round__ = __iter__ = __contains__ = _no_operator

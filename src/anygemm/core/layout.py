@@ -164,8 +164,9 @@ class Layout(NamedTuple):
 def _position(index: Any, size: int) -> int:
     if isinstance(index, bool | np.bool_) or not hasattr(index, "__index__") or np.ndim(index):
         raise TypeError(
-            "an ag.Array takes only integers, slices, None and ... as indices, "
-            f"not {type(index).__name__}; for more, index .numpy()"
+            "an ag.Array takes integers, slices, None and ... as indices, and to read rows, an "
+            f"array of integers in first place, but not this {type(index).__name__}; "
+            "for more, index .numpy()"
         )
     position = operator.index(index)
     if not -size <= position < size:

@@ -62,7 +62,7 @@ def check(
         given["c"] = take(c, "c", sums)
     if out is not None:
         given["out"] = given["c"] if out is c else take(out, "out")
-        _check_out(out, given["out"])
+        check_out(out, given["out"])
 
     tensors, layouts = {}, []
     home: Backend | None = None
@@ -80,7 +80,7 @@ def check(
     if activation is not None:
         _choice(activation, "activation", ACTIVATIONS)
     if type(alpha) is not float or type(beta) is not float:
-        alpha, beta = _real(alpha, "alpha"), _real(beta, "beta")
+        alpha, beta = real(alpha, "alpha"), real(beta, "beta")
     if out_dtype is not None:
         out_dtype = dtypes.parse(out_dtype, "out_dtype")
     numerics = _numerics(mode, right.packed_for, alpha, beta, activation, gemv, sums)
@@ -134,7 +134,7 @@ def _choice(value: Any, name: str, known: Collection[str]) -> None:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, known))}, not {value!r}")
 
 
-def _real(value: Any, name: str) -> float:
+def real(value: Any, name: str) -> float:
     scalar = isinstance(value, np.ndarray | np.generic) and value.ndim == 0
     if not (isinstance(value, numbers.Real) or (scalar and np.can_cast(value.dtype, np.float64))):
         raise TypeError(f"{name} must be a real number, not {type(value).__name__}")
@@ -173,7 +173,7 @@ def _numerics(
     return Numerics(mode, alpha or 0.0, beta or 0.0, activation, gemv)
 
 
-def _check_out(out: Any, operand: Operand) -> None:
+def check_out(out: Any, operand: Operand) -> None:
     tensor = operand.tensor
     if isinstance(out, np.ndarray):
         writable = out.flags.writeable

@@ -85,7 +85,7 @@ def _take(value: Any, role: str, untyped: str, cast: str | None, integers: bool)
             value.detach()
         if is_untyped(value):
             cast = cast or untyped
-        value = _foreign(value, role) if placed else _as_numpy(value, role)
+        value = _foreign(value, role) if placed else as_numpy(value, role)
         if type(value) is Tensor:
             return Operand(value, True)
     name, kind = dtypes.held_as(value.dtype), value.dtype.kind
@@ -111,7 +111,7 @@ def elements(value: Any, role: str) -> np.ndarray:
     if isinstance(value, Resident) or is_untyped(value):
         return _download(value, role)
     if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
-        return _as_numpy(value, role)
+        return as_numpy(value, role)
     if value.__dlpack_device__()[0] not in dlpack.ON_HOST:
         # Not every library can copy to the host when DLPack asks it to, so floats go our own way.
         with suppress(TypeError):
@@ -171,7 +171,7 @@ def _shared(role: str) -> Iterator[None]:
         raise TypeError(f"{role} cannot be shared through DLPack: {error}") from error
 
 
-def _as_numpy(value: Any, role: str) -> np.ndarray:
+def as_numpy(value: Any, role: str) -> np.ndarray:
     if isinstance(value, np.ndarray) and hasattr(value, "mask"):
         raise TypeError(f"{role} is a masked array; say what is under the mask with .filled(0)")
     if isinstance(_first(value), Resident):

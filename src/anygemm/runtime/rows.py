@@ -45,7 +45,9 @@ def _signs(arguments: Sequence[Argument]) -> tuple[Any, ...]:
 
 
 def _views(signs: Sequence[Any]) -> list[rows.View]:
-    return [rows.View(*x[:3]) if type(x) is Layout else rows.View(f"Python {x.__name__}") for x in signs]
+    return [
+        rows.View(*x[:3]) if type(x) is Layout else rows.View(f"Python {x.__name__}") for x in signs
+    ]
 
 
 @lru_cache(4096)

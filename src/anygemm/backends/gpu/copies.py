@@ -1,4 +1,4 @@
-"""Plans that move data and multiply nothing: copies, rows by index, packing, expanding and `random`."""
+"""Plans that move data and multiply nothing: copies, `take`, packing, expanding and `random`."""
 
 import numpy as np
 

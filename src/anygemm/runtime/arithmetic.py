@@ -1,0 +1,157 @@
+"""Checks the operands of an `Array`'s operators, ufuncs and reductions, and runs their formulas."""
+
+import math
+import operator
+from collections.abc import Sequence
+from functools import lru_cache, reduce
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from ..core import dtypes, interrupts
+from ..core.backend import Tensor
+from ..core.layout import Layout, Shape
+from ..formulas import arrays, trace
+from ..formulas.trace import Formula
+from . import discovery, operands, rows
+from .arguments import check_out, home_of
+from .discovery import Needs
+from .operands import Operand
+
+#: Those of floats and of integers, and then those of floats alone.
+_EXACT: dict[np.ufunc, Formula] = {
+    **{np.add: operator.add, np.subtract: operator.sub, np.multiply: operator.mul},
+    **{np.negative: operator.neg, np.absolute: operator.abs},
+    **{np.maximum: trace.maximum, np.minimum: trace.minimum},
+}
+UFUNCS = _EXACT | {
+    **{np.divide: operator.truediv, np.sqrt: trace.sqrt},
+    **{np.exp: arrays.exp, np.log: arrays.log, np.tanh: arrays.tanh},
+}
+_REDUCTIONS: dict[str, Formula] = {
+    **{"sum": arrays.total, "mean": arrays.mean, "max": arrays.greatest, "min": arrays.least},
+    **{"argmax": arrays.place_of_greatest, "argmin": arrays.place_of_least},
+}
+_CAST = "cast it with .astype(np.float32)"
+
+
+def elementwise(ufunc: np.ufunc, inputs: Sequence[Any], out: Any = None) -> Any:
+    """Returns `out` if it is given, else a Tensor."""
+    given = _arrays(inputs, out)
+    layouts = tuple([(role, x.tensor.layout) for role, x in given.items()])
+    dtype, needs = _checked(ufunc, layouts)
+    target = given.pop("out", None)
+    # A result that is written in place is made where it is to stay.
+    home = target.tensor.backend if target and target.placed else home_of(given)
+    backend = discovery.choose(None, home, needs)
+    arguments = [
+        given[role].tensor.to(backend) if role in given else number(x, dtype)
+        for role, x in zip("xy", inputs, strict=False)
+    ]
+    if target is None:
+        return rows.apply(UFUNCS[ufunc], arguments, dtype)
+    if target.placed:
+        rows.write(UFUNCS[ufunc], arguments, target.tensor)
+    else:
+        result = backend.empty(Layout.dense(target.tensor.layout.dtype, out.shape))
+        rows.write(UFUNCS[ufunc], arguments, result)
+        backend.download_into(result, out)
+    return out
+
+
+def reduction(name: str, x: Tensor, axis: Any, keepdims: bool) -> tuple[Tensor, int]:
+    """With the number of elements that went into each of its own."""
+    dtype, shape = x.layout.dtype, x.layout.shape
+    is_place = name.startswith("arg")
+    if is_place and axis is not None:
+        axis = normalize_axis_index(operator.index(axis), len(shape))
+    axes = axes_of(axis, shape)
+    count = math.prod([shape[at] for at in axes])
+    if name == "mean" and dtype == "int32":
+        raise TypeError(f"mean takes floats, but the array is int32; {_CAST}")
+    if not count and name not in ("sum", "mean"):
+        raise ValueError(f"{name} needs at least one element, but an axis of {shape} is empty")
+    if count >= 2**31 and name not in ("max", "min"):
+        raise ValueError(f"{name} takes fewer than 2**31 elements at a time, not {count:,}")
+    arguments: list[rows.Argument] = [x, float(count)] if name == "mean" else [x]
+    result = rows.apply(_REDUCTIONS[name], arguments, "int32" if is_place else dtype, axes)
+    if not keepdims:
+        kept = tuple([size for at, size in enumerate(shape) if at not in axes])
+        result = result.view(Layout.dense(result.layout.dtype, kept))
+    return result, count
+
+
+def axes_of(axis: Any, shape: Shape) -> Shape:
+    """In rising order. None means all of them."""
+    if axis is None:
+        return tuple(range(len(shape)))
+    return tuple(sorted(normalize_axis_tuple(axis, len(shape))))
+
+
+def converted(x: Tensor, dtype: str) -> Tensor:
+    """A new row-major tensor. Floats become integers by truncation, and saturate."""
+    discovery.choose(None, x.backend, Needs((dtype,)))
+    if (dtype == "int32") == (x.layout.dtype == "int32"):
+        return x.copy(dtype)
+    return rows.apply(arrays.same, [x], dtype)
+
+
+def is_number(x: Any) -> bool:
+    """NumPy's scalars count as Python's, or `x / np.sqrt(2)` would be a float64."""
+    return isinstance(x, float | int) or (isinstance(x, np.generic) and x.dtype.kind in "biufV")
+
+
+def number(x: Any, dtype: str) -> float:
+    """As an array of that type would hold it."""
+    if dtype != "int32":
+        return float(x) if dtypes.ITEMSIZE[dtype] > 2 else _narrowed(float(x), dtype)
+    if not isinstance(x, int | np.integer | np.bool_):
+        raise TypeError(f"an int32 array does not mix with the float {x}; {_CAST}")
+    if not -(2**31) <= int(x) < 2**31:
+        raise OverflowError(f"{x} does not fit int32")
+    return int(x)
+
+
+@interrupts.ignoring_float_errors
+def _narrowed(x: float, dtype: str) -> float:
+    return float(dtypes.NUMPY[dtype].type(x))
+
+
+def _arrays(inputs: Sequence[Any], out: Any) -> dict[str, Operand]:
+    """By role, those that are not numbers. A list takes the type of the floats beside it."""
+    given, named = (
+        {},
+        [(role, x) for role, x in zip("xy", inputs, strict=False) if not is_number(x)],
+    )
+    dtype = "float32"
+    for role, x in sorted(named, key=lambda pair: operands.is_untyped(pair[1])):
+        is_list = dtype == "int32" and operands.is_untyped(x)
+        given[role] = operands.hold(operands.as_numpy(x, role) if is_list else x, role, dtype)
+        dtype = given[role].tensor.layout.dtype
+    if out is not None:
+        given["out"] = operands.hold(out, "out")
+        check_out(out, given["out"])
+        if not named:
+            given["x"] = operands.hold(np.array(number(inputs[0], out.dtype.name), out.dtype), "x")
+    return given
+
+
+@lru_cache(4096)
+def _checked(ufunc: np.ufunc, operands: tuple[tuple[str, Layout], ...]) -> tuple[str, Needs]:
+    """The type of the result, and what its device must have."""
+    types = {x.dtype for _, x in operands}
+    if "int32" in types and (len(types) > 1 or ufunc not in _EXACT):
+        beside = f", which does not mix with {min(types - {'int32'})}" if len(types) > 1 else ""
+        raise TypeError(f"an array in np.{ufunc.__name__} is int32{beside}; {_CAST}")
+    inputs = [x for role, x in operands if role != "out"]
+    try:
+        shape = np.broadcast_shapes(*(x.shape for _, x in operands))
+    except ValueError:
+        shapes = " and ".join(str(x.shape) for _, x in operands)
+        raise ValueError(f"the shapes {shapes} do not broadcast together") from None
+    if (out := dict(operands).get("out")) and out.shape != shape:
+        raise ValueError(f"a result of shape {shape} cannot be written to one of {out.shape}")
+    if out and out.repeats():
+        raise ValueError("out is a broadcast or overlapping view; its elements must be distinct")
+    return reduce(dtypes.wider, [x.dtype for x in inputs]), Needs(tuple(types))
