@@ -36,7 +36,12 @@ def _operator(ufunc: np.ufunc, *, reflected: bool = False) -> Callable[..., "Arr
 
 
 def _in_place(ufunc: np.ufunc) -> Callable[["Array", Any], "Array"]:
-    return lambda self, other: ufunc(self, other, out=self)  # type: ignore[no-any-return]
+    def method(self: "Array", other: Any) -> "Array":
+        self._may_change()
+        arithmetic.elementwise(ufunc, (self, other), self)
+        return self
+
+    return method
 
 
 class _OnDevice(Resident):

@@ -231,7 +231,7 @@ def test_len_float_transpose_and_zeros(native):
         (lambda x: np.add(x, 1, where=True), TypeError, "where="),
         (lambda x: x.argmax(0) / 2, TypeError, "astype"),
         (lambda x: x.argmax(0) * 0.5, TypeError, "astype"),
-        (lambda x: x.argmax(0) + [0.5] * 6, TypeError, "astype"),  # noqa: RUF005
+        (lambda x: x.argmax(0) + [0.5] * 6, TypeError, "astype"),
         (lambda x: x.argmax(0) + 2**31, OverflowError, "does not fit int32"),
         (lambda x: x.argmax(0).mean(), TypeError, "astype"),
         (lambda x: x.argmax(0) @ x.T, TypeError, "a is int32"),

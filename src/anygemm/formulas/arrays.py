@@ -50,7 +50,7 @@ def log(x: Value) -> Value:
     is_tiny = x < 2.0**-126
     normal = where(is_tiny, x * 2**32, x)
     with plain():
-        return definitions.log(normal) - where(is_tiny, 32 * math.log(2), 0)  # type: ignore[no-any-return]
+        return definitions.log(normal) - where(is_tiny, 32 * math.log(2), 0)
 
 
 @_in_float64(elementary.tanh)

@@ -19,19 +19,30 @@ from .arguments import check_out, home_of
 from .discovery import Needs
 from .operands import Operand
 
-#: Those of floats and of integers, and then those of floats alone.
-_EXACT: dict[np.ufunc, Formula] = {
-    **{np.add: operator.add, np.subtract: operator.sub, np.multiply: operator.mul},
-    **{np.negative: operator.neg, np.absolute: operator.abs},
-    **{np.maximum: trace.maximum, np.minimum: trace.minimum},
+_OF_ANY_TYPE: dict[np.ufunc, Formula] = {
+    np.add: operator.add,
+    np.subtract: operator.sub,
+    np.multiply: operator.mul,
+    np.negative: operator.neg,
+    np.absolute: operator.abs,
+    np.maximum: trace.maximum,
+    np.minimum: trace.minimum,
 }
-UFUNCS = _EXACT | {
-    **{np.divide: operator.truediv, np.sqrt: trace.sqrt},
-    **{np.exp: arrays.exp, np.log: arrays.log, np.tanh: arrays.tanh},
+UFUNCS: dict[np.ufunc, Formula] = {
+    np.divide: operator.truediv,
+    np.sqrt: trace.sqrt,
+    np.exp: arrays.exp,
+    np.log: arrays.log,
+    np.tanh: arrays.tanh,
+    **_OF_ANY_TYPE,
 }
 _REDUCTIONS: dict[str, Formula] = {
-    **{"sum": arrays.total, "mean": arrays.mean, "max": arrays.greatest, "min": arrays.least},
-    **{"argmax": arrays.place_of_greatest, "argmin": arrays.place_of_least},
+    "sum": arrays.total,
+    "mean": arrays.mean,
+    "max": arrays.greatest,
+    "min": arrays.least,
+    "argmax": arrays.place_of_greatest,
+    "argmin": arrays.place_of_least,
 }
 _CAST = "cast it with .astype(np.float32)"
 
@@ -141,7 +152,7 @@ def _arrays(inputs: Sequence[Any], out: Any) -> dict[str, Operand]:
 def _checked(ufunc: np.ufunc, operands: tuple[tuple[str, Layout], ...]) -> tuple[str, Needs]:
     """The type of the result, and what its device must have."""
     types = {x.dtype for _, x in operands}
-    if "int32" in types and (len(types) > 1 or ufunc not in _EXACT):
+    if "int32" in types and (len(types) > 1 or ufunc not in _OF_ANY_TYPE):
         beside = f", which does not mix with {min(types - {'int32'})}" if len(types) > 1 else ""
         raise TypeError(f"an array in np.{ufunc.__name__} is int32{beside}; {_CAST}")
     inputs = [x for role, x in operands if role != "out"]

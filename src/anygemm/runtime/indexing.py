@@ -116,7 +116,8 @@ def _take(table: Tensor, indices: Tensor, target: Tensor) -> None:
         out = backend.reach(part) or backend.empty(Layout.dense(*part.layout[:2]))
         for start, piece in _pieces(table):
             moved = rows.apply(operator.sub, [some, start], "int32") if start else some
-            backend.take(*(backend.reach(x) or x.copy() for x in (piece, moved)), out)
+            near, wanted = (backend.reach(x) or x.copy() for x in (piece, moved))
+            backend.take(near, wanted, out)
         if not backend.reach(part):
             backend.copy(out, part)
 
