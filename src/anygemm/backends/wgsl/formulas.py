@@ -11,7 +11,7 @@ from ...core.formats import STRIDED
 from ...core.layout import ceil_div
 from ...formulas.program import Program
 from ...formulas.rows import Axis, Job
-from ...formulas.trace import to_float32
+from ...formulas.trace import STORED, to_float32
 from ..gpu.family import Access, Config, Field, Workgroup
 from ..gpu.launch import Kernel, Launch, Plan
 from .shaders import PARAMETER_BYTES
@@ -46,7 +46,8 @@ class Rows(Config):
     whole: bool
 
     def workgroup(self) -> Workgroup:
-        return Workgroup(THREADS)
+        folds = [x for each in self.program.passes for x in each.folds]
+        return Workgroup(THREADS, shared_bytes=THREADS * sum(STORED[x.type][0] // 8 for x in folds))
 
     @property
     def signature(self) -> tuple[Field, ...]:
