@@ -21,6 +21,7 @@ from .api import (
 from .array import Array, Packed
 from .core.errors import DeviceError, OutOfMemoryError
 from .device import Device
+from .ranking import search, topk
 
 __version__ = "0.1.0"
 
@@ -41,6 +42,8 @@ __all__ = [
     "pack",
     "random",
     "rms_norm",
+    "search",
     "softmax",
+    "topk",
     "zeros",
 ]

@@ -213,7 +213,7 @@ def test_a_bad_limit_is_named(native_gpu, text, monkeypatch):
 
 
 def test_progress_counts_every_output_once(native, monkeypatch):
-    monkeypatch.setattr(streaming, "_REPORTED_FLOPS", dict.fromkeys((False, True), 10**6))
+    monkeypatch.setattr(streaming, "REPORTED_FLOPS", dict.fromkeys((False, True), 10**6))
     a, b, reports = values((600, 20), 1), values((20, 530), 2), []
     result = dispatch.product(arguments.check(a, b), None, native, lambda *x: reports.append(x))
     assert_close(result, a, b)

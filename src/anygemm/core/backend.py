@@ -13,6 +13,7 @@ from . import memory
 from .layout import Layout, Shape
 from .problem import Problem
 from .quantised import Encoding
+from .selection import Selection
 
 #: Brings a part's a and b to the device. Returns the part as it lies there, and their buffers.
 Fetch = Callable[[Problem], tuple[Problem, dict[str, Any]]]
@@ -177,6 +178,10 @@ class Backend(ABC):
     @abstractmethod
     def run(self, problem: Problem, buffers: Mapping[str, Any]) -> None:
         """Compute a Problem that has at least one output. `buffers` are keyed by role."""
+
+    @abstractmethod
+    def select(self, selection: Selection, buffers: Mapping[str, Any]) -> None:
+        """Compute a Selection that has rows, columns and a k. It may write before it runs short."""
 
     def again(self, problem: Problem, result: Layout | None) -> Again:
         """`run` for a Problem that has just run, with all done that needs no buffer.

@@ -54,6 +54,11 @@ class Numerics(NamedTuple):
     activation: str | None = None
     #: Whether the call is `gemv`, which has an order of its own in `exact`.
     gemv: bool = False
+    #: Whether the sums are multiplied by c and then by bias, as a cosine's are, and no more.
+    scales: bool = False
+    #: If this is 1 or -1, a GPU stores only those outputs which, times it, reach their row's value
+    #: in the buffer "bars", and sets their bits in "marks". Without c, alpha must then be 1.
+    sieve: int = 0
 
 
 class Problem(NamedTuple):

@@ -17,6 +17,9 @@ from ..core.problem import ACTIVATIONS, DEFINED_ACTIVATIONS, Numerics
 from .discovery import HOST, Needs
 from .operands import Operand, is_lazy, is_untyped, take
 
+#: The roles of the operands that are multiplied, in any function.
+_FACTORS = ("a", "b", "x", "dtype", "queries", "corpus")
+
 
 class Call(NamedTuple):
     """A product that is known to be valid."""
@@ -78,7 +81,7 @@ def check(
     if mode is not None:
         check_mode(mode)
     if activation is not None:
-        _choice(activation, "activation", ACTIVATIONS)
+        check_choice(activation, "activation", ACTIVATIONS)
     if type(alpha) is not float or type(beta) is not float:
         alpha, beta = real(alpha, "alpha"), real(beta, "beta")
     if out_dtype is not None:
@@ -112,9 +115,9 @@ def factors(a: Any, b: Any, second: str = "b") -> tuple[Operand, Operand]:
 
 def check_mode(mode: Any, types: Iterable[tuple[str, str]] = ()) -> None:
     """`types` are pairs of a role and its dtype, all of which the mode must take."""
-    _choice(mode, "mode", MODES)
+    check_choice(mode, "mode", MODES)
     given, takes = dict(types), MODES[mode].dtypes
-    factors = {role: given[role] for role in ("a", "b", "x", "dtype") if role in given}
+    factors = {role: given[role] for role in _FACTORS if role in given}
     if MODES[mode].one_type and not any(set(factors.values()) <= {dtype} for dtype in takes):
         found = " and ".join(f"{role} is {dtype}" for role, dtype in factors.items())
         raise TypeError(
@@ -129,7 +132,7 @@ def check_mode(mode: Any, types: Iterable[tuple[str, str]] = ()) -> None:
             )
 
 
-def _choice(value: Any, name: str, known: Collection[str]) -> None:
+def check_choice(value: Any, name: str, known: Collection[str]) -> None:
     if not isinstance(value, str) or value not in known:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, known))}, not {value!r}")
 

@@ -21,9 +21,9 @@ Progress = Callable[[int, int], None]
 #: Larger blocks gain nothing, and their copies take memory on the host too.
 LARGEST_BUDGET = 2 << 30
 #: A copy within the device is small, so that most of an array is used in place.
-_GATHERED = 32 << 20
+GATHERED = 32 << 20
 #: With a progress bar, a block has at most this many operations.
-_REPORTED_FLOPS = {False: 1 << 34, True: 1 << 43}
+REPORTED_FLOPS = {False: 1 << 34, True: 1 << 43}
 
 
 class Stream:
@@ -40,7 +40,7 @@ class Stream:
         self._tensors = tensors
         self._progress = progress
         self._done = 0
-        self._most_flops = _REPORTED_FLOPS[backend.accelerated] if progress else sys.maxsize
+        self._most_flops = REPORTED_FLOPS[backend.accelerated] if progress else sys.maxsize
         self._workspace = lru_cache(None)(backend.workspace)
         self._feeders: dict[str, Callable[[Any], Tensor]] = {}
         #: The last copy of each input, which the next block may want again.
@@ -163,7 +163,7 @@ class Stream:
                 return sys.maxsize  # Its columns are cut until they lie in one buffer.
             size = block.terms(0, step).layout(role).compact().footprint()
             gathered = self._tensors[role].backend is backend and backend.holds_data
-            if size > min(backend.largest_array, _GATHERED if gathered else sys.maxsize):
+            if size > min(backend.largest_array, GATHERED if gathered else sys.maxsize):
                 return sys.maxsize
             # An input is copied while the last copy is in use.
             total += size if role == "out" else 2 * size

@@ -28,12 +28,16 @@ from ..core.modes import MODES
 from ..core.problem import Numerics, describe
 from ..device import Device
 from ..runtime import arguments, dispatch
+from ..runtime.search import search
+from ..spec import search as searches
 from ..spec import vectors
 from ..spec.vectors import Vector
 from . import truth
 
 #: What is in an output beforehand. Else a skipped launch could find the answer left in the pool.
 _STALE = 77
+#: The name, among the families of kernels, of the vectors of `search`.
+SEARCH = "search"
 #: Of a and b: N lies by rows, T by columns, and V is `gemv`'s vector.
 _LAYOUTS = ("NN", "NT", "NV", "TV", "TN", "TT")
 
@@ -126,14 +130,15 @@ class Outcome:
 
 
 def families(backend: Backend) -> list[tuple[str, str]]:
-    """Each mode with each of its families."""
-    return [
+    """Each mode with each of its families, and each reproducible one with SEARCH."""
+    kernels = [
         (mode, name)
         for mode in MODES
         for name in dict.fromkeys(
             [*backend.families(mode), *(config.family for config in configs(backend, mode))]
         )
     ]
+    return kernels + [(mode, SEARCH) for mode in MODES if MODES[mode].reproducible]
 
 
 def configs(backend: Backend, mode: str) -> list[Config]:
@@ -228,19 +233,36 @@ def run_blocks(device: str, mode: str, outcome: Outcome, show: Callable[[str], N
     """Adds the verdicts on the vectors of `reproducible(mode)`, with the user's own PyTorch."""
     from ..torch import vectors as blocks
 
+    def is_right(topic: str, vector: Any) -> bool:
+        return bool(vector.run(device) == blocks.recorded(topic)[str(vector)])
+
     for topic in blocks.topics():
         show(topic)
         for vector in (it for it in blocks.load(topic) if it.mode == mode):
-            fault: dict[str, Any] = {"case": f"{topic}: {vector}", "config": None}
-            try:
-                if vector.run(device) == blocks.recorded(topic)[str(vector)]:
-                    outcome.right += 1
-                    continue
-                outcome.wrong.append(fault["case"])
-            except Exception as error:  # A new release of PyTorch may fail in any way.
-                fault["error"] = f"{type(error).__name__}: {error}"
-                outcome.error = outcome.error or fault["error"]
-            outcome.failures.append(fault)
+            _judge(f"{topic}: {vector}", partial(is_right, topic, vector), outcome)
+
+
+def run_searches(backend: Backend, mode: str, outcome: Outcome) -> None:
+    """Adds the verdicts on the vectors of `search`."""
+
+    def is_right(it: searches.Vector) -> bool:
+        return it.matches(search(*it.operands(), it.k, it.metric, mode, Device(backend)))
+
+    for vector in (it for it in searches.load() if it.mode == mode):
+        _judge(str(vector), partial(is_right, vector), outcome)
+
+
+def _judge(case: str, is_right: Callable[[], bool], outcome: Outcome) -> None:
+    fault: dict[str, Any] = {"case": case, "config": None}
+    try:
+        if is_right():
+            outcome.right += 1
+            return
+        outcome.wrong.append(case)
+    except Exception as error:  # A driver, or a new release of PyTorch, may fail in any way.
+        fault["error"] = f"{type(error).__name__}: {error}"
+        outcome.error = outcome.error or fault["error"]
+    outcome.failures.append(fault)
 
 
 def _was_replayed(backend: Backend, check: Check) -> bool:

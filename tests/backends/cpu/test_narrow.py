@@ -121,7 +121,7 @@ def test_a_product_in_blocks_finds_each_block_s_panels(mode, monkeypatch):
     for weight in pack("q5_k", 256, 333, mode)[0], ag.pack(halves, mode=mode, device="cpu"):
         whole, out = ag.matmul(a, weight), np.empty((3, 333), BF16)
         reports = []
-        monkeypatch.setitem(streaming._REPORTED_FLOPS, False, 1)
+        monkeypatch.setitem(streaming.REPORTED_FLOPS, False, 1)
         call = arguments.check(a, weight, out=out)
         dispatch.product(call, out, progress=lambda *done: reports.append(done))  # noqa: B023
         assert len(reports) > 1

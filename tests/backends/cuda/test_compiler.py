@@ -15,9 +15,11 @@ from anygemm.backends.gpu import copies
 from anygemm.backends.gpu.families.direct import Direct
 from anygemm.backends.gpu.families.lanes import Lanes
 from anygemm.backends.gpu.families.quantise import TeamQuantise
+from anygemm.backends.gpu.families.select import Merge, Select
 from anygemm.backends.gpu.families.tiny import Tiny
 from anygemm.backends.gpu.families.wgmma import Wgmma
 from anygemm.backends.gpu.family import MOST_TRIPS
+from anygemm.backends.gpu.launch import Kernel
 from anygemm.backends.gpu.mode import Choice, Target
 from anygemm.backends.gpu.planner import plan_product
 from anygemm.core.layout import Layout
@@ -44,6 +46,7 @@ SMALL = 'extern "C" __global__ void one(float* x) { x[0] = %s; }'
 def kernels(config, mode="fast", dtype="float32", sizes=(64, 64, 64), splits=1, **epilogue):
     m, k, n = sizes
     a, b, out, bias = (Layout.dense(dtype, shape) for shape in ((m, k), (k, n), (m, n), (n,)))
+    out = out._replace(dtype="float32") if "sieve" in epilogue else out
     numerics = Numerics(mode, gemv=isinstance(config, Lanes), **epilogue)
     problem = describe(a, b, out, None, bias if epilogue else None, numerics, False)
     if not config.takes(problem):
@@ -64,11 +67,15 @@ def samples(capability):
     copy = copies.plan_copy(Layout.dense("float64", (9,)), Layout.dense("bfloat16", (9,)))
     found = [plan.launches[0].kernel for plan in (copies.plan_random(9, 1), copy)]
     found += kernels(Direct(1), splits=2)
+    found += [Kernel(Select("float32", 128, 64, "marks", True)), Kernel(Merge("float64"))]
+    found += [Kernel(Select("bfloat16", 128, 64, "matrix"))]
     for mode, costs in tables(capability):
         configs = sorted(costs, key=lambda config: math.prod(config.tile))
         for config in {config.family: config for config in reversed(configs)}.values():
             activation = "gelu" if mode == "fast" else "relu6"
             found += kernels(config, mode, "bfloat16", activation=activation)
+            if config.family in ("mma", "wgmma") and mode == "fast":
+                found += kernels(config, mode, "float16", sieve=1)
             if isinstance(config, Wgmma):
                 found += kernels(replace(config, bm=128, stages=4, cluster=2), dtype="float16")
             if config.family in ("mma", "wgmma", "digit_dots"):

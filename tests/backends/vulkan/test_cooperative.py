@@ -24,12 +24,13 @@ from anygemm.core import memory
 from anygemm.core.layout import Layout
 from anygemm.core.quantised import ENCODINGS
 from anygemm.spec import reference
-from tests.backends.gpu import test_fast, test_quantised
+from tests.backends.gpu import test_fast, test_quantised, test_sieve
 from tests.backends.vulkan import test_device
 from tests.support.bits import RANGES, floats, wrong_vectors
 from tests.support.forcing import force, sizes
 from tests.support.helpers import BF16, F16, F32, assert_close, assert_same, surrounded, values
 from tests.support.quantised import expanded, random_blocks, stored
+from tests.support.search import METRICS
 from tests.support.tensor import check, operands
 
 
@@ -63,6 +64,11 @@ VARIANTS = {
     "NT, rows that are no power of two": ({"steps": 6}, {"layout": "NT", **HALVES}),
     "NT, idle threads": ({"grid": (2, 4)}, {"layout": "NT", **HALVES}),
 }
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_the_sieve(vulkan, metric):
+    test_sieve.check(vulkan, small(vulkan, each=(2, 2)), "fast", metric)
 
 
 @pytest.mark.parametrize("variant", VARIANTS)

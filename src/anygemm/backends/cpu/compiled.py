@@ -57,7 +57,8 @@ def _arguments(problem: Problem, buffers: Mapping[str, Any]) -> dict[str, Any]:
     given: dict[str, Any] = {"c": None, "bias": None, "activation": numerics.activation}
     for role, matrix in problem.matrices():
         if matrix.format is DIGITS:
-            given[role] = fixed.Weight(buffers[role], problem.k, problem.n)
+            weight = fixed.Weight.filling(buffers[role], problem.k)
+            given[role] = weight.columns(matrix.offset, matrix.offset + problem.n)
         else:
             given[role] = host.view(buffers[role], problem.layout(role))
     return given | {"alpha": numerics.alpha, "beta": numerics.beta}

@@ -16,8 +16,9 @@ from ...core.formats import STRIDED
 from ...core.layout import Layout, Shape
 from ...core.problem import Problem
 from ...core.quantised import Encoding
+from ...core.selection import Selection
 from ...formulas.rows import Job, Rows
-from . import narrow, panels, plain
+from . import narrow, panels, plain, selecting
 from .mode import Mode
 
 
@@ -141,6 +142,9 @@ class Cpu(Backend):
 
     def run(self, problem: Problem, buffers: Mapping[str, Any]) -> None:
         _mode_for(problem).prepare(problem)(buffers)
+
+    def select(self, selection: Selection, buffers: Mapping[str, Any]) -> None:
+        selecting.select(selection, buffers, self.run)
 
     def again(self, problem: Problem, result: Layout | None) -> Again:
         prepared = _mode_for(problem).prepare(problem)

@@ -32,6 +32,18 @@ class Weight:
                 f"not {buffer.dtype} of shape {buffer.shape} and strides {buffer.strides}"
             )
 
+    @staticmethod
+    def filling(buffer: NDArray[np.uint8], k: int) -> "Weight":
+        return Weight(buffer, k, (buffer.size - packed_bytes(k, 0)) // (3 * k + 4))
+
+    def columns(self, start: int, stop: int) -> "Weight":
+        """A copy, unless they are all of it, since the kernel finds the peaks behind the values."""
+        if (start, stop) == (0, self.n):
+            return self
+        line, peaks = 3 * self.k, self.buffer[3 * self.k * self.n :]
+        parts = self.buffer[line * start : line * stop], peaks[4 * start : 4 * stop]
+        return Weight(np.concatenate([*parts, peaks[4 * self.n :]]), self.k, stop - start)
+
     def view(self, batch: tuple[int, ...] = ()) -> NDArray[Any]:
         """The quantised values as an operand of the kernel, which finds the shifts behind them."""
         strides = (0,) * len(batch) + (3, 3 * self.k)

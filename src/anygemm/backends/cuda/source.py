@@ -32,6 +32,8 @@ def _tiled(kernel: Kernel) -> list[Field]:
     for role, access in kernel.operands:
         fields += [Field(role, access.dtype, True), *(Field(f"{role}_{x}") for x in tiles.WALK[1:])]
     fields += [Field("carry", "float32", True)] * kernel.carry
+    if kernel.sieve:
+        fields += Field("bars", "float32", True), Field("marks", "int32", True), Field("out_offset")
     fields += map(Field, ("m", "n", "k", "part", "tiles", "down"))
     fields += (Field(name, "divisor") for name in ("matrix", "band", "splits", "inner"))
     return [*fields, Field("alpha", kernel.sums), Field("beta", kernel.sums)]

@@ -89,8 +89,8 @@ def _bound(problem: Problem, config: Config, cost: Cost, profile: Profile) -> fl
 
 def is_legal(config: Config, transposed: bool, problem: Problem, limits: Limits) -> bool:
     if transposed:
-        # Blocks have no transpose, and running sums must stay where they are.
-        fixed = problem.is_chained or problem.b.format.block != (1, 1)
+        # Blocks have no transpose, running sums must stay where they are, and bars are for rows.
+        fixed = problem.is_chained or problem.b.format.block != (1, 1) or problem.numerics.sieve
         if fixed or not config.few_rows or problem.n >= problem.m:
             return False
     return config.takes(problem.transposed() if transposed else problem) and config.fits(limits)

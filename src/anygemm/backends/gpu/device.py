@@ -18,8 +18,9 @@ from ...core.formats import DIGITS, WEIGHTS
 from ...core.layout import Layout, Shape, round_up
 from ...core.problem import Problem
 from ...core.quantised import Encoding
+from ...core.selection import Selection
 from ...formulas.rows import Job
-from . import chooser, copies, corners, fork, groups, planner, tables, unshielded
+from . import chooser, copies, corners, fork, groups, planner, selecting, tables, unshielded
 from .chooser import Profile
 from .families import Space
 from .family import Config, Limits
@@ -62,9 +63,11 @@ class Gpu(Backend):
         self.pipelines: dict[Kernel, Any] = {}
         self._forced: Choice | None = None
         self._product = lru_cache(4096)(lambda problem: self.build(self.proven_plan(problem)))
+        self._selection = lru_cache(256)(lambda it: self.build(self.plan_selection(it)))
         self._copy = lru_cache(256)(lambda *layouts: self.build(copies.plan_copy(*layouts)))
         self._take = lru_cache(256)(lambda *layouts: self.build(copies.plan_take(*layouts)))
         self._job = lru_cache(4096)(self._prepare_job)
+        self._chosen = lru_cache(256)(self.choice)
         self._passes = lru_cache(None)(self._probe)
 
     @abstractmethod
@@ -214,9 +217,10 @@ class Gpu(Backend):
         """A product is cut so that no launch has more operations."""
         return math.inf
 
-    def plan(self, problem: Problem) -> Plan:
+    def plan(self, problem: Problem, like: Problem | None = None) -> Plan:
+        """With `like`, it gets the kernel that that product would."""
         found = self._found(problem)
-        tuned = found and found.choice
+        tuned = self._chosen(like) if like else found and found.choice
 
         def choose(piece: Problem) -> Choice:
             # A tuned choice was timed on the whole product, so all the pieces of that get it.
@@ -224,6 +228,10 @@ class Gpu(Backend):
 
         target = self.target._replace(choose=choose, most_flops=self.longest_launch(problem))
         return planner.plan_product(problem, target._replace(largest_buffer=self.largest_array))
+
+    def plan_selection(self, selection: Selection) -> Plan:
+        device = self.limits, self.profile.units, lambda it: self._chosen(it).config
+        return selecting.plan(selection, selecting.Device(*device, self.proven_plan))
 
     def choice(self, problem: Problem) -> Choice:
         """What a product gets if it is not cut into pieces."""
@@ -266,9 +274,9 @@ class Gpu(Backend):
                 self.give_up(Kernel(smallest))
             return bool(self._native_configs())
 
-    def proven_plan(self, problem: Problem) -> Plan:
+    def proven_plan(self, problem: Problem, like: Problem | None = None) -> Plan:
         """The plan, after whatever its kernels must show on this device before their first use."""
-        while failed := self.unproven(plan := self.plan(problem)):
+        while failed := self.unproven(plan := self.plan(problem, like)):
             self.give_up(failed)
         return plan
 
@@ -301,6 +309,10 @@ class Gpu(Backend):
     def run(self, problem: Problem, buffers: Mapping[str, Any]) -> None:
         with self.session:
             self._execute(self._product(problem), buffers)
+
+    def select(self, selection: Selection, buffers: Mapping[str, Any]) -> None:
+        with self.session:
+            self._execute(self._selection(selection), buffers)
 
     def again(self, problem: Problem, result: Layout | None) -> Again:
         with self.session:
@@ -373,7 +385,8 @@ class Gpu(Backend):
     def _forget_products(self) -> None:
         self.epoch += 1
         known.clear()
-        self._product.cache_clear()
+        for cached in self._product, self._selection, self._chosen:
+            cached.cache_clear()
 
     def _rerun(self, epoch: int, program: Program, result_bytes: int, buffers: Buffers) -> bool:
         with self.session:

@@ -27,6 +27,9 @@ class Kernel(NamedTuple):
     carry: bool = False
     #: The operands that Hopper's copy engine moves.
     mapped: tuple[str, ...] = ()
+    #: As in `Numerics`.
+    scales: bool = False
+    sieve: int = 0
 
     @property
     def sums(self) -> str:

@@ -38,6 +38,10 @@ def product(
     kernel = Kernel(config, operands, numerics.activation, problem.in_place, arithmetic, guard)
     kernel = kernel._replace(carry="carry" in buffers, mapped=tuple(maps))
     scalars = {"k": k, "part": part, "alpha": numerics.alpha, "beta": numerics.beta}
+    kernel = kernel._replace(scales=numerics.scales, sieve=numerics.sieve)
+    if numerics.sieve:
+        buffers = {**buffers, "bars": "bars", "marks": "marks"}
+        scalars["bars_offset"] = problem.out.offset // problem.out.row
     scalars |= {f"{role}_map": boxes for role, boxes in maps.items()}
     terms = count(config, problem) * math.prod(config.tile) * splits * part
     moved = problem.batch_size * (m * n * splits + k * (m + n))

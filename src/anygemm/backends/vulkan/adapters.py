@@ -55,7 +55,6 @@ def _lack(card: Card) -> str | None:
     needs = {
         "Vulkan 1.3": card.version >= native.VERSION,
         _EXTENSION: _EXTENSION in card.extensions,
-        f"room for {len(shaders.BINDINGS)} buffers a kernel": card.bindings
-        >= len(shaders.BINDINGS),
+        f"room for {shaders.MOST_BUFFERS} buffers a kernel": card.bindings >= shaders.MOST_BUFFERS,
     }
     return next((need for need, is_met in needs.items() if not is_met), None)

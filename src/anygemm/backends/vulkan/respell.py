@@ -9,6 +9,7 @@ Slang already passes through, so a cooperative kernel can include the portable l
 import re
 from collections.abc import Callable
 
+_BARRIER = "workgroupBarrier();"
 _BUILT_IN = {
     "workgroup_id": "SV_GroupID",
     "local_invocation_index": "SV_GroupIndex",
@@ -50,6 +51,7 @@ _RULES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     # Statements and expressions.
     (r"\b(if|while|switch) ([^{};]+) \{", r"\1 (\2) {"),
     (r"\bloop \{", "for (;;) {"),
+    (r"(let \w+ =) workgroupUniformLoad\(&(\w+)\);", rf"{_BARRIER} \1 \2; {_BARRIER}"),
     (r",(\s*\))", r"\1"),
     (r"\b(vec[234][fiu]|[fiu]32)\(\)", r"\1(0)"),
     (r"= ([A-Z][a-z]+)\(\);", r"= (\1)0;"),

@@ -89,11 +89,16 @@ def _run(gpu: Gpu, kernel: Kernel, a: np.ndarray, b: np.ndarray, alpha: float) -
     operands = dict(kernel.operands)
     zeros = np.zeros((entries, m, 32 if operands["out"].format is LANES else n))
     values = {"a": a, "b": b}
+    if kernel.scales:  # It has no alpha, and zeros would hide every fault.
+        values |= {"c": zeros + alpha, "bias": zeros + 1}
     tensors = {role: _place(gpu, values.get(role, zeros), x) for role, x in operands.items()}
     matrices = {role: matrix_of(tensor.layout) for role, tensor in tensors.items()}
     # With every flag set, the integer kernel computes all. A float kernel ignores what it finds.
     tensors["guard"] = gpu.upload(np.ones(entries * m * n, np.float32))
     tensors["carry"] = gpu.upload(np.zeros(entries * m * max(n + 3, 32), np.float32))
+    if kernel.sieve:  # Every output passes.
+        tensors["bars"] = gpu.upload(np.full(m, -np.inf, np.float32))
+        tensors["marks"] = gpu.upload(np.zeros(entries * m * n, np.float32))
     names, scalars = (
         {role: role for role in tensors},
         {"k": k, "part": k, "alpha": alpha, "beta": 1},

@@ -10,7 +10,11 @@ from ..gpu.tiles import WALK
 
 #: Binding 0 is the parameters, where the adapter has no immediates.
 BINDINGS = {"a": 1, "b": 2, "out": 3, "c": 4, "bias": 5, "guard": 6, "carry": 7}
-WRITTEN = ("out", "guard")
+BINDINGS |= {"bars": 8, "marks": 9}
+BINDINGS |= {"scores": 1, "places": 2, "best_scores": 3, "best_places": 4, "new_bars": 8}
+WRITTEN = ("out", "guard", "marks", "best_scores", "best_places", "new_bars")
+#: No kernel has more buffers, and WebGPU promises so many.
+MOST_BUFFERS = 8
 
 #: All the room for immediates that Vulkan promises. It is enough for the kernels with tiles.
 PARAMETER_BYTES = 128
@@ -36,6 +40,7 @@ def bound_roles(kernel: Kernel) -> list[str]:
     """One buffer cannot be bound twice if it is written, so c is then read through out."""
     roles = [role for role, _ in kernel.operands if not (role == "c" and kernel.in_place)]
     roles += [field.name for field in kernel.config.signature if field.pointer]
+    roles += ["bars", "marks"] if kernel.sieve else []
     return roles + ["guard"] * bool(kernel.guard) + ["carry"] * kernel.carry
 
 

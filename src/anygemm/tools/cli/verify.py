@@ -77,7 +77,11 @@ def _row(
         if family == _BLOCK and (place := verification.torch_device(backend)):
             name = f"{backend.id} {mode} {family}"
             verification.run_blocks(place, mode, outcome, lambda topic: show(f"{name} {topic}"))
-        checks = [] if family == _BLOCK else verification.checks(backend, mode, family, everything)
+        if family == verification.SEARCH:
+            show(f"{backend.id} {mode} {family}")
+            verification.run_searches(backend, mode, outcome)
+        apart = family in (_BLOCK, verification.SEARCH)
+        checks = [] if apart else verification.checks(backend, mode, family, everything)
         for config, group in groupby(checks, lambda check: check.config):
             # If the driver takes the process down, the last line of a log names the kernel.
             show(f"{backend.id} {mode} {config or family}")

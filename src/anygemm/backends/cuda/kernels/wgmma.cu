@@ -113,6 +113,9 @@ INLINE void consume(const Parameters& p, Shared& shared, int warp{{ ", const Ten
     for_each_tile(p, [&](const Task& task, int slabs) {
 {% if boxes %}
         writer.prefetch(p, task);
+{% elif sieve %}
+        Bars bars[BLOCKS];
+        UNROLL for (int i = 0; i < BLOCKS; ++i) bars[i] = Bars(p, task, task.row + (first_block + i) * 64 + warp % 4 * 16);
 {% endif %}
         int last = 0;
         _Pragma("unroll 1") for (int slab = 0; slab < slabs; ++slab, at.advance()) {
@@ -139,6 +142,8 @@ INLINE void consume(const Parameters& p, Shared& shared, int warp{{ ", const Ten
             if (row >= p.m) break;
 {% if boxes %}
             writer.finish(p, task, out, row, sums[i]);
+{% elif sieve %}
+            sift_fragments<BN>(p, task, row, task.col, sums[i], shared.sheets[warp][0], bars[i]);
 {% else %}
             finish_fragments<BN>(p, task, row, task.col, sums[i], shared.sheets[warp][0]);
 {% endif %}

@@ -47,6 +47,7 @@ class Wgmma(TensorCores):
         # The engine also stores out, if that is whole cells and the epilogue reads only a row.
         size, columns = ITEMSIZE[out.dtype], out.row if out.format.padded else problem.n
         plain = size <= 4 and not problem.c and not (problem.bias and problem.bias.row)
+        plain &= not problem.numerics.sieve
         if plain and columns * size % 16 == 0 and has_aligned_rows(out, problem.m):
             axes = [(problem.m, out.row), (splits, problem.m * out.row)]
             found["out"] = Boxes.of(out, columns, axes, problem.batch, 16)

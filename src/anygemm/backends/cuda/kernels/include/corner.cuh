@@ -17,6 +17,19 @@ INLINE void store_if(bool condition, u64 to, const Value& value) {
     #undef STORE
 }
 
+{% if sieve %}
+// A sieve stores too little for its addresses to matter.
+struct Corner {
+    const Parameters& p;
+    const Task& task;
+    const i64 row, col;
+
+    INLINE Corner(const Parameters& p, const Task& task, i64 row, i64 col) : p(p), task(task), row(row), col(col) {}
+
+    template <int N>
+    INLINE void finish(int down, int across, Run<Real, N> sums) const { ::finish(p, task, row + down, col + across, sums); }
+};
+{% else %}
 // A thread's first output. Its others lie a few rows and columns on, and take little arithmetic in 64
 // bits to check or to find. With a short K, that would be most of a kernel's time.
 struct Corner {
@@ -54,6 +67,7 @@ struct Corner {
         }
     }
 };
+{% endif %}
 
 // How far to unroll a loop over outputs. A long epilogue would swamp the code.
 constexpr int UNROLLED = {{ 4 if activation in ("gelu", "gelu_tanh", "silu") else 32 }};

@@ -54,12 +54,16 @@ INLINE Real activate(Real y) {
 
 // One output, from its sum and those of the other terms that the product has.
 INLINE Real combine(const Parameters& p, Real sum, Real c, Real bias) {
+{% if scales %}
+    Real y = multiply(multiply(sum, c), bias);
+{% else %}
     Real y = multiply(p.alpha, sum);
-{% if "c" in operands %}
+  {% if "c" in operands %}
     y = multiply_add(p.beta, c, y);
-{% endif %}
-{% if "bias" in operands %}
+  {% endif %}
+  {% if "bias" in operands %}
     y = add(y, bias);
+  {% endif %}
 {% endif %}
 {% if arithmetic == "fused" %}
     return activate(y);
@@ -72,6 +76,10 @@ INLINE Real combine(const Parameters& p, Real sum, Real c, Real bias) {
 {% endif %}
 }
 
+{% if sieve %}
+{% include "include/sieve.cuh" %}
+
+{% endif %}
 // Finishes N neighbouring outputs of a row. Those outside the matrix are dropped.
 template <int N>
 INLINE void finish(const Parameters& p, const Task& task, i64 row, i64 col, Run<Real, N> sums) {
@@ -81,6 +89,9 @@ INLINE void finish(const Parameters& p, const Task& task, i64 row, i64 col, Run<
     const Run<Real, N> {{ role }} = {{ "task.%s.load<N>(task.%s.at(row, col), count)" % (role, role) if role in operands else "{}" }};
 {% endfor %}
     UNROLL for (int j = 0; j < N; ++j) sums[j] = combine(p, sums[j], c[j], bias[j]);
+{% if sieve %}
+    if (!mark(p, row, col, sums, count)) return;
+{% endif %}
     task.out.store(task.out.at(row, col), sums, count);
 }
 

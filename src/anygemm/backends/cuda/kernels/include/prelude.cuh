@@ -40,6 +40,11 @@ struct Parameters {
 {% if carry %}
     const float* carry;
 {% endif %}
+{% if sieve %}
+    const float* bars;
+    u32* marks;
+    i64 out_offset;
+{% endif %}
     i64 m, n, k, part, tiles, down;
     // The tiles in one matrix and in one band, the parts of K, and the size of the inner batch axis.
     Divisor matrix, band, splits, inner;

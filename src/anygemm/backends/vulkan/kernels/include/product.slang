@@ -90,7 +90,7 @@ fn from_sheet(word: u32, thread: u32, sweep: u32) -> vec4u {
 }
 
 {% set short = operands.out.vector and not activation %}
-{% set plain = short and config.words == 1 and "c" not in operands and "bias" not in operands %}
+{% set plain = short and config.words == 1 and "c" not in operands and "bias" not in operands and not sieve %}
 // Finishes a thread's quads of a sheet.
 fn drain(task: Task, thread: u32, turn: u32) {
     if thread >= SHEET_ROWS * QUADS {
@@ -130,6 +130,12 @@ fn drain(task: Task, thread: u32, turn: u32) {
     }
 }
 
+{# The exact epilogue's steps are integer ones, for which no test on floats may speak. #}
+{% set sifts = sieve and config.words == 1 and (arithmetic == "fused" or "c" not in operands) %}
+{% if sifts %}
+{% include "include/sift.slang" %}
+
+{% endif %}
 {% include "include/entry.wgsl" %}
     // Should the driver make smaller subgroups, several of them do the same work, and agree.
     let down = thread / LANES / {{ config.bn // config.wn }}u;
@@ -199,7 +205,15 @@ fn drain(task: Task, thread: u32, turn: u32) {
         }
     }
 
+{% if sifts %}
+    let wanted = sift(task, thread, row, col, sums);
+{% endif %}
     [loop] for (var turn = 0u; turn < DOWN; turn++) {
+{% if sifts %}
+        if (wanted >> turn & 1u) == 0u {
+            continue;
+        }
+{% endif %}
         workgroupBarrier();
         [ForceUnroll] for (var i = 0u; i < DOWN; i++) {
             // Sums with an index that is not constant would leave the registers.

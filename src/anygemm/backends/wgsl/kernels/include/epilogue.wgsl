@@ -35,11 +35,18 @@ fn activate(bits: vec4u) -> vec4u {
 }
 
 {% endif %}
+{% if sieve %}
+{% include "include/sieve.wgsl" %}
+{% endif %}
 {% set sums = "vec4u" if arithmetic == "integer" else "vec4f" %}
 // Finishes `count` neighbouring outputs of a row, which must lie inside the matrix.
 fn complete(task: Task, row: u32, col: u32, sums: {{ sums }}, count: u32) {
 {% set c, bias = "c_quad(task.c + c_at(row, col), count)", "bias_quad(task.bias + bias_at(row, col), count)" %}
-{% if arithmetic == "fused" %}
+{% if scales and arithmetic == "fused" %}
+    let y = bitcast<vec4u>(sums * bitcast<vec4f>({{ c }}) * bitcast<vec4f>({{ bias }}));
+{% elif scales %}
+    let y = exact_mul(exact_mul(bitcast<vec4u>(sums), {{ c }}), {{ bias }});
+{% elif arithmetic == "fused" %}
     var total = bitcast<f32>(p.alpha) * sums;
   {% if "c" in operands %}
     total += bitcast<f32>(p.beta) * bitcast<vec4f>({{ c }});
@@ -61,6 +68,11 @@ fn complete(task: Task, row: u32, col: u32, sums: {{ sums }}, count: u32) {
     y = exact_add(y, {{ bias }});
   {% endif %}
     y = select(y, vec4u(), y == vec4u(0x80000000u));
+{% endif %}
+{% if sieve %}
+    if !mark(task.out + out_at(row, col), row, bitcast<vec4f>({{ "activate(y)" if activation else "y" }}), count) {
+        return;
+    }
 {% endif %}
     store(task.out + out_at(row, col), {{ "activate(y)" if activation else "y" }}, count);
 }

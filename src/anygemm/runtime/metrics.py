@@ -1,0 +1,76 @@
+"""A metric is an epilogue of the product, with a term for each query and each corpus vector."""
+
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from ..core import dtypes
+from ..core.backend import Tensor
+from ..core.formats import STRIDED
+from ..core.layout import Layout
+from ..core.problem import Numerics, describe
+from ..formulas import lengths
+from ..formulas.trace import Formula
+from . import rows
+from .streaming import GATHERED
+from .strips import Strips, columns
+
+
+class Metric(NamedTuple):
+    largest: bool
+    #: The query's term is its c, and the corpus vector's its bias.
+    epilogue: Numerics
+    term: Formula | None = None
+
+
+METRICS = {
+    "dot": Metric(True, Numerics()),
+    "cosine": Metric(True, Numerics(scales=True), lengths.inverse),
+    "l2": Metric(False, Numerics(alpha=-2.0, activation="relu"), lengths.squared),
+}
+
+#: A packed corpus cannot change, so its terms are kept for as long as it is.
+_kept: WeakKeyDictionary[Any, dict[tuple[Formula, str], Tensor]] = WeakKeyDictionary()
+
+
+class Terms:
+    """Gives those of a strip of vectors as one row, or None if the metric has none."""
+
+    def __init__(self, metric: str, mode: str, packed: Any, corpus: Strips) -> None:
+        self._formula, self._mode = METRICS[metric].term, mode
+        self._packed, self._corpus = packed, corpus
+
+    def of_queries(self, strip: Tensor) -> Tensor | None:
+        return self._formula and rows.apply(self._formula, [strip], "float32", (0,))
+
+    def of_corpus(self, start: int, stop: int, strip: Tensor) -> Tensor | None:
+        if not self._formula or self._packed is None:
+            return self.of_queries(strip)
+        kept, key = _kept.setdefault(self._packed, {}), (self._formula, strip.layout.dtype)
+        if key not in kept:
+            kept[key] = self._of_packed(self._formula)
+        return self._corpus.near(columns(kept[key], start, stop))
+
+    def _of_packed(self, formula: Formula) -> Tensor:
+        corpus, backend = self._corpus, self._corpus.backend
+        terms = backend.empty(Layout.dense("float32", (1, corpus.whole.layout.shape[1])))
+        for start, stop, strip in corpus.each(max(corpus.fitting(GATHERED), 32)):
+            values = strip if strip.layout.format is STRIDED else self._values(strip)
+            backend.copy(
+                rows.apply(formula, [values], "float32", (0,)), columns(terms, start, stop)
+            )
+        return terms
+
+    def _values(self, strip: Tensor) -> Tensor:
+        """The identity times a weight, in any format, is its values as the mode reads them."""
+        backend, (dtype, (depth, n)) = strip.backend, strip.layout[:2]
+        values = backend.empty(Layout.dense("float32", (depth, n)))
+        if depth:
+            # Each row of the identity is the one above it, moved on by one.
+            line = backend.upload(np.eye(1, 2 * depth, depth, dtypes.NUMPY[dtype]))
+            identity = Layout(dtype, (depth, depth), (-1, 1), depth)
+            numerics = Numerics(self._mode)
+            problem = describe(identity, strip.layout, values.layout, None, None, numerics, False)
+            backend.run(problem, {"a": line.buffer, "b": strip.buffer, "out": values.buffer})
+        return values

@@ -1,0 +1,59 @@
+"""A search through each config's epilogue, forced."""
+
+import numpy as np
+import pytest
+
+import anygemm as ag
+from anygemm.backends.gpu import selecting
+from anygemm.backends.gpu.families.lanes import Lanes
+from anygemm.core.modes import MODES
+from tests.support.forcing import configs, force
+from tests.support.helpers import F16, F32, surrounded
+from tests.support.search import METRICS, check_whole, whole_numbers
+
+
+def check(gpu, config, mode, metric, splits=1):
+    """Ragged tiles each way, in a first block and then two with the sieve."""
+    m, dtype = max(config.task[0] + 3, selecting.SIEVED_ROWS), F16 if config.native else F32
+    depth = 40 if splits == 1 else 2 * config.step + 8
+    queries, corpus = whole_numbers((m, depth), 1, dtype), whole_numbers((1316, depth), 2, dtype)
+    if mode == "tensor":
+        queries, corpus = queries.astype(F16), corpus.astype(F16)
+    corpus[-1], corpus[700, 0] = queries[-1], np.nan
+    given, backend = [surrounded(x, gpu).view for x in (queries, corpus)], gpu._backend
+    with force(gpu, config, splits), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(selecting, "_SAMPLE", 256)
+        launched, prepare = [], backend.prepare
+        patch.setattr(backend, "prepare", lambda it: launched.append(it.kernel) or prepare(it))
+        check_whole(ag.search(*given, 5, metric=metric, mode=mode), queries, corpus, 5, metric)
+    assert any(kernel.sieve for kernel in launched)
+    assert config in {kernel.config for kernel in launched}
+
+
+def cases():
+    """Every config on a card. A software driver gets the first of each family."""
+    for name in "cuda", "webgpu", "vulkan":
+        for mode in MODES:
+            seen = set()
+            for at, config in enumerate(configs(name, mode)):
+                if not isinstance(config, Lanes) and config.family != "dmma":
+                    first = config.family not in seen
+                    seen.add(config.family)
+                    text = f"{name}-{mode}-{config}".replace(" ", ",")
+                    yield pytest.param(name, mode, config, METRICS[at % 3], first, id=text)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("gpu", "mode", "config", "metric", "first"), [*cases()], indirect=["gpu"])
+def test_config(gpu, mode, config, metric, first):
+    if not (first or gpu._backend.accelerated):
+        pytest.skip("a software driver takes minutes to compile them all")
+    check(gpu, config, mode, metric)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("mode", ["fast", "fixed"])
+def test_a_split_k(native_gpu, mode):
+    family = "tiled" if mode == "fast" else "digit_dots"
+    fitting = [it for it in native_gpu._backend.configs(mode) if it.family in (family, "axpy")]
+    check(native_gpu, min(fitting, key=lambda it: it.step), mode, "cosine", splits=2)
