@@ -410,7 +410,7 @@ def test_shapes_that_no_transpose_mends_get_no_hint(refused):
 
 
 def test_a_warning_is_one_line_in_options(monkeypatch, capsys):
-    gpu = SimpleNamespace(id="webgpu:0", accelerated=True, dtypes=("float32",))
+    gpu = SimpleNamespace(id="webgpu:0", accelerated=True, holds="float32".__eq__)
     monkeypatch.setattr(discovery, "backends", lambda: [gpu])
     monkeypatch.setattr(discovery, "_HOST_FLOPS", 1)
     monkeypatch.setattr(discovery, "_warned_of_float64", False)

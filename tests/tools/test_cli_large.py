@@ -37,6 +37,21 @@ def python(code):
     return subprocess.run(command, capture_output=True, text=True, check=False, env=env)
 
 
+def growth(lines):
+    """How far the commands raise the peak of resident memory above that of the first."""
+    done = python(
+        f"for line in {lines}:\n"
+        "    assert main(f'{line} --device cpu --memory-limit 16MiB'.split()) == 0\n"
+        "    print(*(row for row in open('/proc/self/status') if row.startswith('VmHWM')))"
+    )
+    assert done.returncode == 0, done.stderr
+    idle, *peaks = (
+        1024 * int(row.split()[1]) for row in done.stdout.splitlines() if row.startswith("VmHWM")
+    )
+    assert len(peaks) == len(lines) - 1
+    return max(peaks) - idle
+
+
 @pytest.mark.parametrize("mode", ["exact", "fixed"])
 def test_a_limit_changes_no_bit(native, mode, capsys, monkeypatch):
     monkeypatch.setattr(mapped, "_WINDOW", 20_000)
@@ -101,17 +116,7 @@ def test_resident_memory_stays_well_below_the_files():
         "matmul wide.npz random:32768:2 --dtype float64 -o c.npy",
         "matmul random:1024x32768:1 random:32768:2 -o c.npy",
     ]
-    done = python(
-        f"for line in {lines}:\n"
-        "    assert main(f'{line} --device cpu --memory-limit 16MiB'.split()) == 0\n"
-        "    print(*(row for row in open('/proc/self/status') if row.startswith('VmHWM')))"
-    )
-    assert done.returncode == 0, done.stderr
-    idle, *peaks = (
-        1024 * int(row.split()[1]) for row in done.stdout.splitlines() if row.startswith("VmHWM")
-    )
-    assert len(peaks) == 5
-    assert max(peaks) - idle < 48 * MIB, (idle, peaks)
+    assert growth(lines) < 48 * MIB
 
 
 @linux

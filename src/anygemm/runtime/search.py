@@ -101,6 +101,12 @@ def ranked(
     return *_results(backend, bands, (*shape[:-1], k), "float32", wants_numpy, streams), n
 
 
+def needs_of(queries: Any, corpus: Any, k: int, metric: str, mode: str) -> Needs:
+    """Checks a search of two NumPy arrays, and reads none of their values."""
+    left, right = (x.tensor.layout for x in _operands(queries, corpus))
+    return _check(left, right, k, metric, mode, None).needs
+
+
 def topk(x: Any, k: int, largest: bool) -> Found:
     (tensor, placed, _), k = operands.hold(x, "x"), _count(k)
     backend, (dtype, shape) = tensor.backend, tensor.layout[:2]

@@ -16,6 +16,7 @@ from .bench import bench
 from .devices import devices
 from .export import export
 from .matmul import matmul
+from .search import search
 from .tune import tune
 from .verify import verify
 
@@ -25,7 +26,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _command in (devices, matmul, bench, verify, tune, export):
+for _command in (devices, matmul, search, bench, verify, tune, export):
     app.command()(_command)
 
 # Typer does not export click's UsageError, and only some releases take it from click itself.

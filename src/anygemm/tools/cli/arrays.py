@@ -43,8 +43,8 @@ def describe(role: str, array: np.ndarray, mode: str) -> Entry:
     return {"shape": array.shape, "dtype": array.dtype.name, "digest": digest}
 
 
-def describe_blocks(source: Source, blocks: Blocks, mode: str) -> Entry:
-    digest = None if mode == "fast" else ggufs.digest(blocks, source.dtype.name)
+def describe_blocks(source: Source, blocks: Blocks, mode: str, transposed: bool = False) -> Entry:
+    digest = None if mode == "fast" else ggufs.digest(blocks, source.dtype.name, transposed)
     return {"shape": source.shape, "dtype": source.dtype.name, "digest": digest}
 
 

@@ -43,6 +43,14 @@ def check_format(path: Path, dtype: str) -> None:
         )
 
 
+def are_one(first: Path, second: Path) -> bool:
+    """Whether they name one file, which need not exist yet."""
+    try:
+        return first.samefile(second)
+    except OSError:
+        return os.path.realpath(first) == os.path.realpath(second)
+
+
 def check_not_a_checkpoint(path: Path) -> None:
     """By its header alone, so that a link of another name or a half-copied file is spared too."""
     count, kind = 0, None

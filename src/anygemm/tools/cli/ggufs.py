@@ -88,13 +88,13 @@ class Weight(NamedTuple):
         return stacked.mT if stacked.ndim > 1 else stacked
 
 
-def digest(blocks: Blocks, dtype: str) -> str:
-    """`ag.digest` of the K x N values in that type, a few rows at a time."""
-    data, sha = blocks.data, hashlib.sha256()
-    step = max(_SLAB // max(len(data) * blocks.encoding.depth, 1), 1)
-    for start in range(0, data.shape[1], step):
-        rows = host.cast(stored.values(blocks._replace(data=data[:, start : start + step])), dtype)
-        sha.update(mapped.little_endian(np.ascontiguousarray(rows)))
+def digest(blocks: Blocks, dtype: str, transposed: bool = False) -> str:
+    """`ag.digest` of the K x N values in that type, or of their transpose, a few rows at a time."""
+    data, sha, axis = blocks.data, hashlib.sha256(), 0 if transposed else 1
+    step = max(_SLAB // max(data.shape[1 - axis] * blocks.encoding.depth, 1), 1)
+    for part in np.split(data, range(step, data.shape[axis], step), axis):
+        rows = host.cast(stored.values(blocks._replace(data=part)), dtype)
+        sha.update(mapped.little_endian(np.ascontiguousarray(rows.T if transposed else rows)))
     return sha.hexdigest()
 
 

@@ -7,19 +7,22 @@ window is given back before the next.
 
 import hashlib
 import mmap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from ...array import Packed, wrap
 from ...backends.cpu.device import Cpu
 from ...core import host, memory
 from ...core.backend import Tensor
 from ...device import Device
 from ...runtime import dispatch
+from ...runtime import search as ranking
 from ...runtime.arguments import Call
-from ...runtime.streaming import Progress
+from ...runtime.operands import Operand
+from ...runtime.streaming import LARGEST_BUDGET, Progress
 
 _WINDOW = 4 << 20
 #: The most that Linux maps for one fault, with pages of 4 KiB.
@@ -70,6 +73,34 @@ def multiply(
     _advise(out, "MADV_RANDOM")
     dispatch.product(call._replace(inputs=inputs), out, device, after_block)
     _advise(out, "MADV_NORMAL")
+
+
+def search(
+    queries: np.ndarray,
+    corpus: np.ndarray | Packed,
+    lists: Sequence[np.ndarray],
+    metric: str,
+    mode: str,
+    device: Device,
+    progress: Progress,
+) -> None:
+    """Fill the indices and the scores, for as many queries at a time as memory allows."""
+    vectors: Any = corpus
+    if isinstance(corpus, np.ndarray):
+        layout = host.flatten(stand_in(corpus))[1]
+        vectors = Operand(Tensor(_FILES, corpus.ravel("K"), layout), placed=True).given()
+    (count, depth), k = queries.shape, lists[0].shape[1]
+    room = min(memory.limit() or LARGEST_BUDGET, LARGEST_BUDGET) // 8
+    step = max(room // max(depth * queries.itemsize, 16 * k, 1), 1)
+    for top in range(0, count, step):
+        rows = _load(queries[top : top + step])
+
+        def report(done: int, total: int, top: int = top, height: int = len(rows)) -> None:
+            progress(top * total + height * done, count * total)
+
+        found = ranking.search(rows, vectors, k, metric, mode, device, report)
+        for x, whole in zip(found[::-1], lists, strict=True):
+            copy_into(np.asarray(wrap(x)), whole[top : top + step])
 
 
 def digest(array: np.ndarray, progress: Progress) -> str:

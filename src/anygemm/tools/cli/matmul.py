@@ -136,7 +136,7 @@ def _check(
     found: dict[str, Source], transposed: set[str], keywords: dict[str, Any]
 ) -> arguments.Call:
     """The call on arrays of the operands' shapes and types, which take no memory."""
-    hollow = {role: np.broadcast_to(np.zeros((), x.dtype), x.shape) for role, x in found.items()}
+    hollow = {role: x.hollow() for role, x in found.items()}
     return arguments.check(**keywords, **_turned(hollow, transposed))
 
 

@@ -57,6 +57,10 @@ class Source(NamedTuple):
     def of(array: np.ndarray) -> "Source":
         return Source(array.shape, array.dtype, lambda: np.asarray(array))
 
+    def hollow(self) -> np.ndarray:
+        """An array of its shape and type, which takes no memory."""
+        return np.broadcast_to(np.zeros((), self.dtype), self.shape)
+
     def packable(self, device: str | None, needs: Needs) -> Blocks | None:
         """Its blocks, if it is one quantised matrix that the device can hold with room to spare."""
         blocks = self.quantised.columns if self.quantised and len(self.shape) == 2 else None
@@ -70,13 +74,14 @@ Tensors = Callable[[Path], dict[str, Any]]
 
 
 def find(names: Mapping[str, str], dtype: str | None = None) -> dict[str, Source]:
-    """Dense arrays by role, cast to `dtype` if that is given. Every error holds the name."""
+    """Dense arrays by role, the factors first, cast to any `dtype`. Every error holds the name."""
     # A GGUF file's header takes seconds to read, so operands from one file share that.
     tensors = cache(ggufs.tensors)
     found = {role: _typed(name, dtype, tensors) for role, name in names.items()}
-    if found["b"].quantised:
+    a, b, *_ = names
+    if found[b].quantised:
         # As in `ag.matmul`, the values of a quantised b are rounded to a's type.
-        found["b"] = _typed(names["b"], dtypes.name_of(found["a"].dtype), tensors)
+        found[b] = _typed(names[b], dtypes.name_of(found[a].dtype), tensors)
     return found
 
 
@@ -126,12 +131,31 @@ def _find(name: str, tensors: Tensors) -> Source:
             raise ValueError("write the sizes and then a seed below 2**32, as in random:768x768:1")
         shape = tuple(int(size) for size in match[1].split("x"))
         return Source(shape, dtypes.NUMPY["float32"], partial(_random, shape, int(match[2])))
-    if (match := _NAMED.fullmatch(name)) and not (os.path.isfile(name) and _is_npy(Path(name))):
+    if match := _named(name):
         readers: dict[str, Callable[[Path, str | None], Source]]
         readers = {"npz": _npz, "safetensors": _safetensors, "gguf": partial(_gguf, tensors)}
         reader = readers.get(match[2].lower(), _sharded)
         return reader(Path(match[1]), match[3])
     return _npy(name)
+
+
+def _named(name: str) -> re.Match[str] | None:
+    """Its file, that file's kind and its array, unless it is a .npy file."""
+    match = _NAMED.fullmatch(name)
+    return None if match and os.path.isfile(name) and _is_npy(Path(name)) else match
+
+
+def file_of(name: str) -> Path | None:
+    """That which holds the values."""
+    with _reading(name):
+        if not (match := _named(name)):
+            return None if name.startswith("random:") else Path(name)
+        path = Path(match[1])
+        return _shard(path, match[3])[0] if path.suffix.lower() == ".json" else path
+
+
+def is_gguf(name: str) -> bool:
+    return bool((match := _named(name)) and match[2].lower() == "gguf")
 
 
 def _is_npy(path: Path) -> bool:
@@ -181,13 +205,19 @@ def _npy_header(stream: IO[bytes]) -> tuple[Shape, bool, np.dtype[Any]]:
     return (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(stream)
 
 
-def _sharded(index: Path, wanted: str | None) -> Source:
+def _shard(index: Path, wanted: str | None) -> tuple[Path, str]:
+    """A tensor's file and its name."""
     shards = json.loads(index.read_bytes()).get("weight_map")
     if not isinstance(shards, dict):
         raise ValueError("it has no weight_map")
     tensor = _choose(shards, wanted, "tensor")
-    with _reading(f"its shard {shards[tensor]}"):
-        return _safetensors(index.parent / shards[tensor], tensor)
+    return index.parent / shards[tensor], tensor
+
+
+def _sharded(index: Path, wanted: str | None) -> Source:
+    path, tensor = _shard(index, wanted)
+    with _reading(f"its shard {path.name}"):
+        return _safetensors(path, tensor)
 
 
 def _safetensors(path: Path, wanted: str | None) -> Source:
