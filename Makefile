@@ -22,7 +22,7 @@ test: setup
 test-all: test test-long test-swiftshader test-vulkan
 
 test-long: setup tools
-	$(PIP) torch==2.13.0 transformers==5.27.1 expecttest hypothesis
+	$(PIP) torch==2.13.0 transformers==5.27.1 sentence-transformers==6.3.0 expecttest hypothesis
 	$(PYTEST) -m long
 
 test-swiftshader: setup tools

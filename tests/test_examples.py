@@ -8,7 +8,7 @@ import anygemm as ag
 from tests.support.paths import ROOT
 
 EXAMPLES = ROOT / "examples"
-SHORT = ["mlp.py", "nearest_neighbours.py"]
+SHORT = ["mlp.py"]
 
 
 def run(name):
