@@ -13,6 +13,7 @@ from .device import Device
 from .runtime import arguments, arithmetic, discovery, dispatch, indexing, norms, operands, weights
 from .runtime.discovery import Needs
 from .runtime.einsum import contract
+from .runtime.operations import perform
 from .runtime.shortcuts import product
 
 
@@ -148,17 +149,17 @@ def softmax(x: Any, axis: Axes = -1) -> Any:
 
     A NumPy array gives a NumPy array. An `Array` gives an `Array`, and the call does not wait.
     """
-    return wrap(norms.softmax(x, axis))
+    return wrap(perform(norms.softmax, x, axis))
 
 
 def layer_norm(x: Any, weight: Any = None, bias: Any = None, *, eps: float = 1e-5) -> Any:
     """`(x - mean) / sqrt(variance + eps) * weight + bias` along the last axis. See `softmax`."""
-    return wrap(norms.norm(x, weight, bias, eps, is_centred=True))
+    return wrap(perform(norms.norm, x, weight, bias, eps, True))
 
 
 def rms_norm(x: Any, weight: Any = None, *, eps: float = 1e-6) -> Any:
     """`x / sqrt(mean(x * x) + eps) * weight` along the last axis. See `softmax`."""
-    return wrap(norms.norm(x, weight, None, eps, is_centred=False))
+    return wrap(perform(norms.norm, x, weight, None, eps, False))
 
 
 def pack(

@@ -14,8 +14,10 @@ from .core.backend import Tensor
 from .core.layout import Layout, Shape
 from .device import Device
 from .runtime import arithmetic, indexing, weights
+from .runtime.arithmetic import elementwise, reduction
 from .runtime.discovery import HOST
 from .runtime.operands import Resident
+from .runtime.operations import perform
 from .runtime.shortcuts import product
 
 #: NumPy's limit, which an Array must keep in order to reach the host.
@@ -30,7 +32,8 @@ def wrap(result: Any) -> Any:
 
 def _operator(ufunc: np.ufunc, *, reflected: bool = False) -> Callable[..., "Array"]:
     def method(*operands: Any) -> "Array":
-        return Array._of(arithmetic.elementwise(ufunc, operands[::-1] if reflected else operands))
+        given = operands[::-1] if reflected else operands
+        return Array._of(perform(elementwise, ufunc, *given, None))
 
     return method
 
@@ -38,7 +41,7 @@ def _operator(ufunc: np.ufunc, *, reflected: bool = False) -> Callable[..., "Arr
 def _in_place(ufunc: np.ufunc) -> Callable[["Array", Any], "Array"]:
     def method(self: "Array", other: Any) -> "Array":
         self._may_change()
-        arithmetic.elementwise(ufunc, (self, other), self)
+        perform(elementwise, ufunc, self, other, self, writes=True)
         return self
 
     return method
@@ -86,7 +89,8 @@ class _OnDevice(Resident):
             return wrap(product(inputs[0], inputs[1], out=out))
         if type(out) is Array:
             out._may_change()
-        return wrap(arithmetic.elementwise(ufunc, inputs, out))
+        result = perform(elementwise, ufunc, *inputs, out, writes=out is not None)
+        return wrap(result) if out is None else out
 
     def __array_function__(self, function: Any, _: object, given: Any, keywords: Any) -> Any:
         if function is np.linalg.matmul:
@@ -181,26 +185,24 @@ class Array(_OnDevice):
         return Array._of(arithmetic.converted(self._tensor, name), bounds)
 
     def sum(self, axis: Axes = None, *, keepdims: bool = False) -> "Array":
-        return Array._of(arithmetic.reduction("sum", self._tensor, axis, keepdims)[0])
+        return Array._of(perform(reduction, "sum", self, axis, keepdims))
 
     def mean(self, axis: Axes = None, *, keepdims: bool = False) -> "Array":
-        return Array._of(arithmetic.reduction("mean", self._tensor, axis, keepdims)[0])
+        return Array._of(perform(reduction, "mean", self, axis, keepdims))
 
     def max(self, axis: Axes = None, *, keepdims: bool = False) -> "Array":
-        return Array._of(arithmetic.reduction("max", self._tensor, axis, keepdims)[0])
+        return Array._of(perform(reduction, "max", self, axis, keepdims))
 
     def min(self, axis: Axes = None, *, keepdims: bool = False) -> "Array":
-        return Array._of(arithmetic.reduction("min", self._tensor, axis, keepdims)[0])
+        return Array._of(perform(reduction, "min", self, axis, keepdims))
 
     def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> "Array":
         """The int32 index of the first greatest value, or of the first NaN."""
-        indices, count = arithmetic.reduction("argmax", self._tensor, axis, keepdims)
-        return Array._of(indices, range(count))
+        return self._places("argmax", axis, keepdims)
 
     def argmin(self, axis: int | None = None, *, keepdims: bool = False) -> "Array":
         """The int32 index of the first least value, or of the first NaN."""
-        indices, count = arithmetic.reduction("argmin", self._tensor, axis, keepdims)
-        return Array._of(indices, range(count))
+        return self._places("argmin", axis, keepdims)
 
     def __float__(self) -> float:
         if self._tensor.layout.size != 1:
@@ -260,6 +262,11 @@ class Array(_OnDevice):
         view = Array._of(self._tensor.view(layout))
         view._bounds = self._bounds
         return view
+
+    def _places(self, name: str, axis: int | None, keepdims: bool) -> "Array":
+        indices = perform(reduction, name, self, axis, keepdims)
+        count = self._tensor.layout.size if axis is None else self.shape[axis]
+        return Array._of(indices, range(count))
 
     def _range(self) -> range | None:
         return next(iter(self._bounds or ()), None)

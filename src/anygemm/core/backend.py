@@ -3,7 +3,7 @@
 import sys
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
@@ -122,11 +122,15 @@ class Backend(ABC):
         """Copy between tensors of one shape that do not overlap, rounding to the target's type."""
 
     @abstractmethod
-    def apply(self, job: Any, values: Sequence[Any]) -> None:
-        """Run a `formulas.rows.Job`, given a buffer or a number for each argument and the result.
+    def apply(self, job: Any, values: Mapping[str, Any]) -> None:
+        """Run a `formulas.rows.Job`, given a buffer or a number for each of its names.
 
         It raises CannotTake, with nothing written, if the arrays have too many axes.
         """
+
+    @abstractmethod
+    def apply_again(self, job: Any, numbers: Mapping[str, Any], result: Layout | None) -> Again:
+        """What `again` is to `run`."""
 
     @abstractmethod
     def take(self, table: Tensor, indices: Tensor, target: Tensor) -> None:

@@ -10,7 +10,9 @@ from . import definitions, elementary, folds, singles, trace
 from .trace import Formula, Value, column, flushed, fold_add, fold_peak, plain, sqrt, where
 
 #: A norm divides by as little as 2^-16, so a subnormal on its way can grow to nearly this.
-_LEAST_OF_A_NORM = 2.0**-108
+_LEAST_NORMALISED = 2.0**-108
+#: A subnormal weight, product or bias can change no result that is as large as this.
+_LEAST_WEIGHTED = 2.0**-80
 
 
 @cache
@@ -118,10 +120,11 @@ def norm(is_centred: bool, has_weight: bool, has_bias: bool) -> Formula:
             return finish((_standardised if is_centred else _over_rms)(x, count, eps), *given)
         with plain():
             y = (singles.standardised if is_centred else singles.over_rms)(flushed(x), count, eps)
-            return finish(flushed(y, _LEAST_OF_A_NORM), *given)
+            return finish(flushed(y, _LEAST_NORMALISED), *given)
 
     def finish(y: Value, *given: Value) -> Value:
-        y = flushed(y * flushed(given[0])) if has_weight else y
-        return flushed(y + flushed(given[-1])) if has_bias else y
+        y = y * given[0] if has_weight else y
+        y = y + given[-1] if has_bias else y
+        return flushed(y, _LEAST_WEIGHTED) if given else y
 
     return formula

@@ -67,6 +67,13 @@ class Program:
         return any(place.stored and place.varies for place in self.places)
 
     @property
+    def shared(self) -> list[Step]:
+        """What a row has once, comes of its folds, and is needed for each of its elements."""
+        needed = [y for each in self.passes for x in each.body + each.folds for y in x.operands]
+        needed += [place.stored for place in self.places if place.stored and place.varies]
+        return [x for x in dict.fromkeys(needed) if x.depth and not x.varies]
+
+    @property
     def size(self) -> int:
         """About the steps for each element."""
         return 1 + sum(len(each.body) for each in self.passes)

@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -15,7 +15,8 @@ from .trace import Formula, to_float32
 
 #: An axis that is shorter is not worth filling vectors from.
 _SHORT = 8
-_CODES = {"float64": "d", "float32": "f4x", "int64": "q", "bool": "q"}
+#: How a scalar lies in its word of 8 bytes.
+CODES = {"float64": "d", "float32": "f4x", "int64": "q", "bool": "q"}
 
 
 class View(NamedTuple):
@@ -61,10 +62,20 @@ class Job:
     #: The arguments that are the very view that the result is.
     in_place: frozenset[int]
 
-    def shifts(self) -> list[tuple[int, int]]:
-        """Each array that is used, and its offset in bytes."""
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Those by which the arguments and the result are given."""
+        return *map(str, range(len(self.offsets) - 1)), "out"
+
+    def shifts(self) -> dict[int, int]:
+        """For each array that is used, its offset in bytes."""
         arrays = ((x.source, x.itemsize) for x in self.rows.program.places)
-        return [(at, self.offsets[at] * size) for at, size in arrays if isinstance(at, int)]
+        return {at: self.offsets[at] * size for at, size in arrays if isinstance(at, int)}
+
+    def numbers(self, values: Mapping[str, Any]) -> list[tuple[float, str]]:
+        """Each scalar of the program, with its type."""
+        given = ((values[str(at)], type) for at, type in self.rows.program.scalars)
+        return [(to_float32(x) if type == "float32" else x, type) for x, type in given]
 
 
 def row_major(shape: Sequence[int]) -> Shape:
@@ -178,7 +189,7 @@ class Words:
         self.pick: Callable[[Sequence[Any]], Sequence[Any]] = (
             itemgetter(*sources) if sources[1:] else itemgetter(slice(sources[0], sources[0] + 1))
         )
-        self.layout = struct.Struct("=" + "".join(_CODES.get(type, "Q") for type in self._types))
+        self.layout = struct.Struct("=" + "".join(CODES.get(type, "Q") for type in self._types))
 
     def in_range(self, values: Sequence[Any]) -> list[Any]:
         """`pick`, for values that `layout` refuses. Floats overflow to Inf, and integers wrap."""

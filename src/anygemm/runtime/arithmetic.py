@@ -1,4 +1,4 @@
-"""Checks the operands of an `Array`'s operators, ufuncs and reductions, and runs their formulas."""
+"""Checks the operands of an `Array`'s operators, ufuncs and reductions."""
 
 import math
 import operator
@@ -18,6 +18,7 @@ from . import discovery, operands, rows
 from .arguments import check_out, home_of
 from .discovery import Needs
 from .operands import Operand
+from .operations import Operation
 
 _OF_ANY_TYPE: dict[np.ufunc, Formula] = {
     np.add: operator.add,
@@ -47,33 +48,30 @@ _REDUCTIONS: dict[str, Formula] = {
 _CAST = "cast it with .astype(np.float32)"
 
 
-def elementwise(ufunc: np.ufunc, inputs: Sequence[Any], out: Any = None) -> Any:
-    """Returns `out` if it is given, else a Tensor."""
-    given = _arrays(inputs, out)
-    layouts = tuple([(role, x.tensor.layout) for role, x in given.items()])
-    dtype, needs = _checked(ufunc, layouts)
-    target = given.pop("out", None)
+def elementwise(ufunc: np.ufunc, *given: Any) -> Operation:
+    """The last of them is `out`, or None."""
+    *inputs, out = given
+    found = _arrays(inputs, out)
+    dtype, needs = _checked(ufunc, tuple([(role, x.tensor.layout) for role, x in found.items()]))
+    target = found.pop("out", None)
     # A result that is written in place is made where it is to stay.
-    home = target.tensor.backend if target and target.placed else home_of(given)
+    home = target.tensor.backend if target and target.placed else home_of(found)
     backend = discovery.choose(None, home, needs)
     arguments = [
-        given[role].tensor.to(backend) if role in given else number(x, dtype)
+        found[role].tensor.to(backend) if role in found else number(x, dtype)
         for role, x in zip("xy", inputs, strict=False)
     ]
     if target is None:
-        return rows.apply(UFUNCS[ufunc], arguments, dtype)
-    if target.placed:
-        rows.write(UFUNCS[ufunc], arguments, target.tensor)
-    else:
-        result = backend.empty(Layout.dense(target.tensor.layout.dtype, out.shape))
-        rows.write(UFUNCS[ufunc], arguments, result)
-        backend.download_into(result, out)
-    return out
+        return Operation(UFUNCS[ufunc], arguments, dtype)
+    written = target.tensor
+    if not target.placed:
+        written = backend.empty(Layout.dense(*written.layout[:2]))
+    return Operation(UFUNCS[ufunc], arguments, dtype, out=written, to_host=not target.placed)
 
 
-def reduction(name: str, x: Tensor, axis: Any, keepdims: bool) -> tuple[Tensor, int]:
-    """With the number of elements that went into each of its own."""
-    dtype, shape = x.layout.dtype, x.layout.shape
+def reduction(name: str, x: Any, axis: Any, keepdims: bool) -> Operation:
+    tensor = x._tensor
+    dtype, shape = tensor.layout[:2]
     is_place = name.startswith("arg")
     if is_place and axis is not None:
         axis = normalize_axis_index(operator.index(axis), len(shape))
@@ -85,12 +83,9 @@ def reduction(name: str, x: Tensor, axis: Any, keepdims: bool) -> tuple[Tensor, 
         raise ValueError(f"{name} needs at least one element, but an axis of {shape} is empty")
     if count >= 2**31 and name not in ("max", "min"):
         raise ValueError(f"{name} takes fewer than 2**31 elements at a time, not {count:,}")
-    arguments: list[rows.Argument] = [x, float(count)] if name == "mean" else [x]
-    result = rows.apply(_REDUCTIONS[name], arguments, "int32" if is_place else dtype, axes)
-    if not keepdims:
-        kept = tuple([size for at, size in enumerate(shape) if at not in axes])
-        result = result.view(Layout.dense(result.layout.dtype, kept))
-    return result, count
+    arguments = [tensor, float(count)] if name == "mean" else [tensor]
+    kept = None if keepdims else tuple([size for at, size in enumerate(shape) if at not in axes])
+    return Operation(_REDUCTIONS[name], arguments, "int32" if is_place else dtype, axes, kept)
 
 
 def axes_of(axis: Any, shape: Shape) -> Shape:

@@ -10,6 +10,7 @@ import numpy as np
 from ..core import dtypes
 from ..core.backend import Tensor
 from ..core.layout import Layout
+from ..formulas import arrays
 from ..formulas.trace import Value, where
 from . import arithmetic, operands, rows
 from .discovery import HOST
@@ -28,8 +29,9 @@ def extent(indices: Tensor) -> range:
     if indices.backend is HOST:
         ends = [find(HOST.download(indices)) for find in (np.min, np.max)]
     else:
-        found = [arithmetic.reduction(name, indices, None, False)[0] for name in ("min", "max")]
-        ends = [indices.backend.download(x) for x in found]
+        axes = tuple(range(len(indices.layout.shape)))
+        found = [rows.apply(it, [indices], "int32", axes) for it in (arrays.least, arrays.greatest)]
+        ends = [indices.backend.download(x).item() for x in found]
     return range(int(ends[0]), int(ends[1]) + 1)
 
 

@@ -1,4 +1,4 @@
-"""Checks the arguments of `softmax` and the norms, and runs their formulas."""
+"""Checks the arguments of `softmax` and the norms."""
 
 import math
 from collections.abc import Sequence
@@ -6,19 +6,21 @@ from typing import Any
 
 from ..formulas import arrays
 from ..formulas.trace import Formula
-from . import discovery, operands, rows
+from . import discovery, operands
 from .arguments import home_of, real
 from .arithmetic import axes_of
 from .discovery import Needs
 from .operands import Operand
+from .operations import Operation
+from .rows import Argument
 
 
-def softmax(x: Any, axis: Any) -> Any:
+def softmax(x: Any, axis: Any) -> Operation:
     operand = operands.unpacked(operands.take(x, "x"), "x")
-    return _run(arrays.softmax, {"x": operand}, (), axes_of(axis, operand.tensor.layout.shape))
+    return _placed(arrays.softmax, {"x": operand}, (), axes_of(axis, operand.tensor.layout.shape))
 
 
-def norm(x: Any, weight: Any, bias: Any, eps: Any, is_centred: bool) -> Any:
+def norm(x: Any, weight: Any, bias: Any, eps: Any, is_centred: bool) -> Operation:
     given = {"x": operands.unpacked(operands.take(x, "x"), "x")}
     dtype, shape = given["x"].tensor.layout[:2]
     if not shape:
@@ -39,16 +41,15 @@ def norm(x: Any, weight: Any, bias: Any, eps: Any, is_centred: bool) -> Any:
                     f"{role} is float64, but x is {dtype}; use {role}.astype(np.float32)"
                 )
     formula = arrays.norm(is_centred, weight is not None, bias is not None)
-    return _run(formula, given, (float(shape[-1]), eps), (len(shape) - 1,))
+    return _placed(formula, given, (float(shape[-1]), eps), (len(shape) - 1,))
 
 
-def _run(
+def _placed(
     formula: Formula, given: dict[str, Operand], numbers: Sequence[float], axes: tuple[int, ...]
-) -> Any:
-    """Gives a NumPy array if x is one, and else a Tensor."""
+) -> Operation:
     layout = given["x"].tensor.layout
     # So little arithmetic is never worth a trip over the bus.
     backend = discovery.choose(None, home_of(given), Needs((layout.dtype,), transfer=0))
     x, *others = (it.tensor.to(backend) for it in given.values())
-    result = rows.apply(formula, [x, *numbers, *others], layout.dtype, axes)
-    return result if given["x"].placed else backend.download(result)
+    arguments: list[Argument] = [x, *numbers, *others]
+    return Operation(formula, arguments, layout.dtype, axes, to_host=not given["x"].placed)

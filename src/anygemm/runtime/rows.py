@@ -40,6 +40,11 @@ def write(formula: Formula, arguments: Sequence[Argument], out: Tensor) -> None:
     _run(formula, given, out, (), frozenset(in_place))
 
 
+def job(formula: Formula, given: Sequence[Any], axes: Shape, in_place: frozenset[int]) -> rows.Job:
+    """For the arguments and then the result."""
+    return _job(formula, _signs(given), axes, in_place)
+
+
 def _signs(arguments: Sequence[Argument]) -> tuple[Any, ...]:
     return tuple([x.layout if type(x) is Tensor else type(x) for x in arguments])
 
@@ -74,8 +79,9 @@ def _run(
         return
     if None not in near:
         with suppress(CannotTake):
+            found = job(formula, near, axes, same)
             values = [x.buffer if type(x) is Tensor else x for x in near]
-            return backend.apply(_job(formula, _signs(near), axes, same), values)  # type: ignore[arg-type]
+            return backend.apply(found, dict(zip(found.names, values, strict=True)))
     _run_in_pieces(formula, arguments, out, axes, same)
 
 

@@ -36,7 +36,7 @@ def settings() -> Hashable:
     return environment.get(_DEVICE), environment.get(_LIMIT), memory.override.get()
 
 
-def remember(key: Hashable, shortcut: Shortcut) -> None:
+def remember(key: Hashable, shortcut: Callable[..., Any]) -> None:
     if len(known) >= _MOST:
         known.clear()
     known[key] = shortcut

@@ -22,7 +22,7 @@ Opener = Callable[[Any], Any]
 
 _of_numpy = attrgetter("dtype", "shape", "strides", "flags.num")
 #: The class of a buffer tells whether it is in pages.
-_of_resident = attrgetter("_tensor.backend", "_tensor.layout", "_tensor.buffer.__class__", "_mode")
+of_resident = attrgetter("_tensor.backend", "_tensor.layout", "_tensor.buffer.__class__", "_mode")
 
 
 class _Signs(dict[type, Callable[[Any], Hashable]]):
@@ -31,7 +31,7 @@ class _Signs(dict[type, Callable[[Any], Hashable]]):
     def __missing__(self, kind: type) -> Callable[[Any], Hashable]:
         torch = sys.modules.get("torch")
         if issubclass(kind, Resident):
-            self[kind] = _of_resident
+            self[kind] = of_resident
         elif kind.__module__.startswith("torch") and kind in pytorch_types(torch):
             self[kind] = _through_dlpack(torch)
         return self.get(kind, of_any_other)

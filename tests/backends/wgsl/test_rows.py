@@ -118,7 +118,7 @@ def test_any_shape_is_covered_within_webgpus_limits():
         count = int(2 ** rng.uniform(0, 30 - np.log2(length)))
         x, line = Layout.dense("float32", (count, length)), Layout.dense("float32", (length,))
         given = x._replace(strides=(1, count)) if rng.integers(2) else x
-        plan, _ = formulas.plan(
+        plan = formulas.plan(
             rows._job(formula, (given, float, float, line, line, x), (1,), frozenset())
         )
         kernel, tiles, _, parameters, _ = plan.launches[0]

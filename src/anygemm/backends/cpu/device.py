@@ -3,7 +3,7 @@
 import os
 import platform
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -51,6 +51,22 @@ def _expand(buffer: np.ndarray, layout: Layout) -> np.ndarray:
     return expand(buffer, layout)
 
 
+def _making(result: Layout | None, work: Callable[[dict[str, Any]], object]) -> Again:
+    size, dtype = (result.size, dtypes.NUMPY[result.dtype]) if result else (0, None)
+
+    def run(buffers: dict[str, Any]) -> bool:
+        if result:
+            try:
+                buffers["out"] = np.empty(size, dtype)
+            except MemoryError as error:
+                interrupts.pass_on(error)
+                return False
+        work(buffers)
+        return True
+
+    return run
+
+
 class Cpu(Backend):
     id = "cpu"
     name = f"{platform.machine()} CPU, {os.cpu_count()} threads"
@@ -62,7 +78,7 @@ class Cpu(Backend):
     dlpack_device = (dlpack.CPU, 0)
 
     def __init__(self) -> None:
-        self._job = lru_cache(4096)(lambda job: (self.formula(job.rows), job.shifts()))
+        self._job = lru_cache(4096)(lambda job: (self.formula(job.rows), job.names, job.shifts()))
 
     def empty(self, layout: Layout) -> Tensor:
         try:
@@ -83,11 +99,15 @@ class Cpu(Backend):
     def copy(self, source: Tensor, target: Tensor) -> None:
         np.copyto(self.download(target), self.download(source), casting="unsafe")
 
-    def apply(self, job: Job, values: Sequence[Any]) -> None:
-        (run, shifts), given = self._job(job), list(values)
-        for at, shift in shifts:
-            given[at] = values[at].ctypes.data + shift
+    def apply(self, job: Job, values: Mapping[str, Any]) -> None:
+        run, names, shifts = self._job(job)
+        given = [values[name] for name in names]
+        for at, shift in shifts.items():
+            given[at] = given[at].ctypes.data + shift
         run(*given)
+
+    def apply_again(self, job: Job, numbers: Mapping[str, Any], result: Layout | None) -> Again:
+        return _making(result, lambda buffers: self.apply(job, {**numbers, **buffers}))
 
     def take(self, table: Tensor, indices: Tensor, target: Tensor) -> None:
         rows, wanted, out = map(self.download, (table, indices, target))
@@ -147,20 +167,7 @@ class Cpu(Backend):
         selecting.select(selection, buffers, self.run)
 
     def again(self, problem: Problem, result: Layout | None) -> Again:
-        prepared = _mode_for(problem).prepare(problem)
-        size, dtype = result.size if result else 0, dtypes.NUMPY[problem.out.dtype]
-
-        def run(buffers: dict[str, Any]) -> bool:
-            if result:
-                try:
-                    buffers["out"] = np.empty(size, dtype)
-                except MemoryError as error:
-                    interrupts.pass_on(error)
-                    return False
-            prepared(buffers)
-            return True
-
-        return run
+        return _making(result, _mode_for(problem).prepare(problem))
 
     def explain(self, problem: Problem) -> str:
         return _mode_for(problem).explain(problem)

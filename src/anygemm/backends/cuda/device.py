@@ -1,7 +1,7 @@
 """One NVIDIA card as a back end: opens it, compiles kernels and queues launches."""
 
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property, lru_cache
 from typing import Any
@@ -235,21 +235,8 @@ class Cuda(Gpu):
         card = self._capability, self.card.multiprocessors
         return formulas.prepare(rows, self._formula, context, card, stream, workspace)
 
-    def apply(self, job: Job, values: Sequence[Any]) -> None:
-        with self.session:
-            (run, shifts, bursts), given = self._job(job), list(values)
-            for at, shift in shifts:
-                given[at] = values[at].raw.address + shift
-            run(*given)
-            self._timeline.pace(bursts)
-
-    def _prepare_job(self, job: Job) -> Any:
-        def workspace(nbytes: int) -> tuple[int, object]:
-            buffer = self.allocate(nbytes)
-            return buffer.raw.address, buffer
-
-        run = self.formula(job.rows, lambda: int(self._timeline.stream()), workspace)
-        return run, job.shifts(), 64 * job.rows.height * job.rows.length / self._burst
+    def _prepare_job(self, job: Job) -> Program:
+        return formulas.program(job, self._formula, self.card.multiprocessors)
 
     def _load_formula(self, program: formula_program.Program, teams: Teams) -> Any:
         text = teams.source(program, self._capability)

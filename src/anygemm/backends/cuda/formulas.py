@@ -1,10 +1,6 @@
-"""Launches a formula on another library's stream, at the least cost to the host.
+"""Launches a formula: as steps like any others, or on another library's stream."""
 
-It touches only that library's memory and keeps no order of its own, so it needs no session, and a
-graph can capture it as it is. No two calls share the memory of their parameters at one time, so
-threads and signal handlers cannot disturb each other.
-"""
-
+import copy
 import struct
 from array import array
 from collections.abc import Callable
@@ -12,14 +8,60 @@ from functools import cache
 from typing import Any
 
 from ...formulas.program import Program
-from ...formulas.rows import Rows, Words
+from ...formulas.rows import CODES, Job, Rows, Words
+from ..gpu import device
 from . import teams
 from .driver import checked, cu
 from .graphs import Workspace
+from .launches import Step
 from .teams import Teams, Work
 
 #: From a kernel to its function in the context.
 Load = Callable[[Program, Teams], Any]
+
+
+def program(job: Job, load: Load, multiprocessors: int) -> device.Program:
+    """For our own buffers, whose addresses are aligned."""
+    rows, shifts = job.rows, job.shifts()
+    work = teams.share(rows, multiprocessors)
+    if any(shifts[at] % 16 for at in _vectors(rows, work)):
+        work = teams.share(rows, multiprocessors, aligned=False)
+    function = load(rows.program, work.teams)
+    steps = tuple(_Step(job, work, function, *launch) for launch in work.launches)
+    return device.Program(steps, (("partials", work.partial_bytes),) * work.teams.split)
+
+
+class _Step(Step):
+    def __init__(
+        self, job: Job, work: Work, function: Any, grid: tuple[int, int], fixed: bytes
+    ) -> None:
+        shifts, teams = job.shifts(), work.teams
+        self.work = 64 * job.rows.height * job.rows.length
+        self.names = (*(job.names[at] for at in shifts), *["partials"] * teams.split)
+        self._gaps = [*enumerate(shifts.values()), *[(teams.words, 0)] * teams.split]
+        self._first_number, self._maps = len(shifts), []
+        self._words = _parameters(8 * teams.words, fixed)
+        self._list = len(self._words) - 1
+        self._shape = function, *grid, teams.team * teams.slots, teams.shared_bytes
+
+    def given(self, numbers: list[tuple[float, str]]) -> "_Step":
+        step = copy.copy(self)
+        step._words = self._words[:]
+        for at, (x, type) in enumerate(numbers, self._first_number):
+            struct.pack_into(CODES[type], step._words, 8 * at, x)
+        return step
+
+
+def _vectors(rows: Rows, work: Work) -> list[int]:
+    """The arrays that must start at multiples of 16 bytes."""
+    steps = zip(rows.program.places, work.teams.steps, strict=True)
+    dense = [x.source for x, step in steps if step == 1 and isinstance(x.source, int)]
+    return dense * (work.teams.vector > 1)
+
+
+def _parameters(given_bytes: int, fixed: bytes) -> "array[int]":
+    """With room for what each call gives, for `partials`, and for the list of arguments."""
+    return array("Q", bytes(given_bytes + 8) + fixed + bytes(8 + -len(fixed) % 8))
 
 
 def prepare(
@@ -30,7 +72,12 @@ def prepare(
     stream: Callable[[], int],
     workspace: Workspace,
 ) -> Callable[..., None]:
-    """`card` is the compute capability and the number of multiprocessors."""
+    """For another library's stream. `card` is the capability and the number of multiprocessors.
+
+    It touches only that library's memory and keeps no order of its own, so it needs no session, and
+    a graph can capture it as it is. No two calls share the memory of their parameters at one time,
+    so threads and signal handlers cannot disturb each other.
+    """
     words, (capability, multiprocessors) = Words(rows.program), card
     pick, pack = words.pick, words.layout.pack_into
     push, pop, launch = cu.cuCtxPushCurrent, cu.cuCtxPopCurrent, cu.cuLaunchKernelEx
@@ -38,9 +85,7 @@ def prepare(
     def runner(aligned: bool) -> Callable[..., None]:
         work = teams.share(rows, multiprocessors, aligned)
         function, partial_bytes = load(rows.program, work.teams), work.partial_bytes
-        steps = zip(rows.program.places, work.teams.steps, strict=True)
-        vectors = [x.source for x, step in steps if step == 1 and x.source in words.arrays]
-        vectors *= work.teams.vector > 1
+        vectors = _vectors(rows, work)
         idle: list[_Launches] = []
         unaligned = cache(lambda: runner(False))
 
@@ -93,7 +138,7 @@ class _Launches:
             config.sharedMemBytes = work.teams.shared_bytes
             if capability >= 90:
                 config.attrs, config.numAttrs = [early], 1
-            parameters = array("Q", bytes(given_bytes + 8) + fixed + bytes(8 + -len(fixed) % 8))
+            parameters = _parameters(given_bytes, fixed)
             parameters[-1], count = parameters.buffer_info()
             self.each.append((config, parameters, parameters[-1] + 8 * (count - 1)))
 

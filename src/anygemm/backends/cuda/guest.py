@@ -39,7 +39,7 @@ def prepare(
         try:
             push(context)
             bound, handle = bind(steps, names, *addresses, *[start + x for x in offsets]), stream()
-            for _, function, grid, block, shared, arguments, _ in bound:
+            for _, function, grid, _, block, shared, arguments, _ in bound:
                 checked(launch(_shape(grid, block, shared, handle, early), function, arguments, 0))
         finally:
             pop()

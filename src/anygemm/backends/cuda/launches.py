@@ -37,14 +37,14 @@ class Step:
         self._words = array("Q", encoded + bytes(8 + 8 * len(self._maps)))
         self._list = len(encoded) // 8
         grid, block = kernel.config.groups(launch.tasks, multiprocessors), kernel.config.threads
-        self._shape = (function, grid, block, source.shared_bytes(kernel))
+        self._shape = (function, grid, 1, block, source.shared_bytes(kernel))
 
     def queue(self, buffers: Mapping[str, Buffer], stream: Any) -> None:
         addresses = [buffers[name].raw.address for name in self.names]
-        [(_, function, grid, block, shared, arguments, _held)] = bind(
+        [(_, function, x, y, block, shared, arguments, _held)] = bind(
             (self,), self.names, *addresses
         )
-        checked(cu.cuLaunchKernel(function, grid, 1, 1, block, 1, 1, shared, stream, arguments, 0))
+        checked(cu.cuLaunchKernel(function, x, y, 1, block, 1, 1, shared, stream, arguments, 0))
 
     def bound(self, addresses: Mapping[str, int]) -> "Bound":
         words, maps = self._words[:], []
@@ -57,9 +57,9 @@ class Step:
         return self, *self._shape, start + 8 * self._list, (words, maps)
 
 
-#: A step, its function, grid, block and shared bytes, the address of its list of arguments, and
-#: the memory of those, which must be held until the launch.
-Bound = tuple[Step, Any, int, int, int, int, object]
+#: A step, its function, grid in x and y, block and shared bytes, the address of its list of
+#: arguments, and the memory of those, which must be held until the launch.
+Bound = tuple[Step, Any, int, int, int, int, int, object]
 
 
 @lru_cache(4096)

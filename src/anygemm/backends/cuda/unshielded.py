@@ -62,9 +62,9 @@ def queue(
     def launch_all(buffers: dict[str, Any], stream: int) -> None:
         handle = default if stream == DEFAULT else stream
         bound = bind(steps, names, *[buffers[name].raw.address for name in names])
-        for step, function, grid, block, shared, arguments, _ in bound:
+        for step, function, x, y, block, shared, arguments, _ in bound:
             if timeline.latest == stream:
-                checked(launch(function, grid, 1, 1, block, 1, 1, shared, handle, arguments, 0))
+                checked(launch(function, x, y, 1, block, 1, 1, shared, handle, arguments, 0))
             else:  # A handler has queued work on another stream.
                 with gpu.on_stream(stream):
                     gpu.launch(step, buffers)

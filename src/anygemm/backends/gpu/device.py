@@ -99,8 +99,8 @@ class Gpu(Backend):
         """A way to queue it outside the session. `pooled` names the buffers that are new."""
 
     @abstractmethod
-    def _prepare_job(self, job: Job) -> Any:
-        """All of `apply` that needs no buffer."""
+    def _prepare_job(self, job: Job) -> Program:
+        """Each of its steps has a method `given`, which takes `Job.numbers`."""
 
     @property
     @abstractmethod
@@ -316,11 +316,27 @@ class Gpu(Backend):
 
     def again(self, problem: Problem, result: Layout | None) -> Again:
         with self.session:
-            program, nbytes = self._product(problem), _footprint(result) if result else 0
-            needs = dict(program.temporaries) | ({"out": nbytes} if result else {})
-            shielded = partial(self._rerun, self.epoch, program, nbytes)
-            queue = self._unshielded(program, needs)
-            return unshielded.again(self, self._pool, needs, queue, shielded)
+            return self._again(self._product(problem), result)
+
+    def apply(self, job: Job, values: Mapping[str, Any]) -> None:
+        with self.session:
+            self._execute(self._formula_program(job, values), values)
+
+    def apply_again(self, job: Job, numbers: Mapping[str, Any], result: Layout | None) -> Again:
+        with self.session:
+            return self._again(self._formula_program(job, numbers), result)
+
+    def _formula_program(self, job: Job, values: Mapping[str, Any]) -> Program:
+        program = self._job(job)
+        if numbers := job.numbers(values):
+            return program._replace(steps=tuple([step.given(numbers) for step in program.steps]))
+        return program
+
+    def _again(self, program: Program, result: Layout | None) -> Again:
+        nbytes = _footprint(result) if result else 0
+        needs = dict(program.temporaries) | ({"out": nbytes} if result else {})
+        shielded = partial(self._rerun, self.epoch, program, nbytes)
+        return unshielded.again(self, self._pool, needs, self._unshielded(program, needs), shielded)
 
     def cuts_k(self, problem: Problem) -> bool:
         return not (problem.b.format is DIGITS or problem.b.format.encoding)

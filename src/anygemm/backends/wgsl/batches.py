@@ -51,7 +51,9 @@ class Batches(ABC):
         self._waiting += dispatches
         self._computing = True
         self._work += work
-        long = self._work >= _BATCH_WORK or self._work >= allowance
+        # The first of a run go soon, so that the device starts. It is then busy while more gather.
+        enough = _BATCH_WORK << min(len(self._tickets), 4)
+        long = self._work >= enough or self._work >= allowance
         return (long or len(self._waiting) >= _BATCH_DISPATCHES) and not self._timing
 
     def send_batch(self, allowance: float) -> None:

@@ -4,7 +4,8 @@ import gc
 import sys
 import warnings
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from ..gpu.family import Config, Limits
 from ..gpu.launch import Kernel, Launch, Plan
 from ..gpu.pool import Buffer
 from ..gpu.unshielded import Queue
-from . import formulas, pages, probe
+from . import formulas, halves, pages, probe
 from .batches import Batches
 from .dispatching import Dispatcher
 from .host_bytes import HostBytes
@@ -141,17 +142,13 @@ class PortableGpu(Gpu):
             for near, far in pages.pairs(source, target):
                 super().copy(near, far)
 
-    def apply(self, job: Job, values: Sequence[Any]) -> None:
-        with self.session:
-            (steps, temporaries), sources = self._job(job)
-            if numbers := formulas.numbers(job, values):
-                steps = tuple([step.given(numbers) for step in steps])
-            buffers = {role: values[at] for role, at in sources.items()}
-            self._execute(Program(steps, temporaries), buffers)
+    def _prepare_job(self, job: Job) -> Program:
+        has_halves = any(place.dtype == "float16" for place in job.rows.program.places)
+        return self.build(formulas.plan(job, has_halves and self._converts_halves))
 
-    def _prepare_job(self, job: Job) -> tuple[Program, dict[str, int]]:
-        plan, sources = formulas.plan(job)
-        return self.build(plan), sources
+    @cached_property
+    def _converts_halves(self) -> bool:
+        return halves.are_converted_right(self)
 
     def random(self, shape: Shape, seed: int) -> Tensor:
         tensor = self.empty(Layout.dense("float32", shape))

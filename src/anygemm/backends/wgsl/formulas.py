@@ -1,8 +1,7 @@
 """The launches of a formula: how threads share its rows, and its parameters. Pure."""
 
 import math
-import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +10,6 @@ from ...core.formats import STRIDED
 from ...core.layout import ceil_div
 from ...formulas.program import Program
 from ...formulas.rows import Axis, Job
-from ...formulas.trace import STORED, to_float32
 from ..gpu.family import Access, Config, Field, Workgroup
 from ..gpu.launch import Kernel, Launch, Plan
 from .shaders import PARAMETER_BYTES
@@ -44,10 +42,14 @@ class Rows(Config):
     split: bool
     #: Every quad has four elements.
     whole: bool
+    converts_halves: bool
 
     def workgroup(self) -> Workgroup:
         folds = [x for each in self.program.passes for x in each.folds]
-        return Workgroup(THREADS, shared_bytes=THREADS * sum(STORED[x.type][0] // 8 for x in folds))
+        entries = [(x, THREADS) for x in folds]
+        entries += [(x, THREADS // self.team) for x in self.program.shared]
+        nbytes = sum(count * (8 if x.type == "int64" else 4) for x, count in entries)
+        return Workgroup(THREADS, shared_bytes=nbytes * (self.team > 1))
 
     @property
     def signature(self) -> tuple[Field, ...]:
@@ -61,14 +63,14 @@ class Rows(Config):
         return *map(Field, names), *[Field("guard", pointer=True)] * self.split
 
     def variables(self, sums: str) -> Mapping[str, Any]:
-        return {"program": self.program}
+        return {"program": self.program, "converts_halves": self.converts_halves}
 
     def __str__(self) -> str:
         return repr(self)
 
 
-def plan(job: Job) -> tuple[Plan, dict[str, int]]:
-    """With the argument or result that is bound in each role."""
+def plan(job: Job, converts_halves: bool = False) -> Plan:
+    """If the device `converts_halves` as IEEE 754 does, the kernel leaves that to it."""
     program, outer, inner, across = job.rows
     if not program.folds:
         outer, inner, across = [], outer, False
@@ -90,13 +92,14 @@ def plan(job: Job) -> tuple[Plan, dict[str, int]]:
     else:
         team, batch, held, parts = (_across if across else _along)(count, length)
     split, whole = program.folds and parts > 1, width % 4 == 0 and not is_small
-    config = Rows(program, roles, len(inner), len(outer), across, team, batch, held, split, whole)
+    arranged = across, team, batch, held, split, whole
+    config = Rows(program, roles, len(inner), len(outer), *arranged, converts_halves)
     if 4 * (len(config.signature) - split) > PARAMETER_BYTES:
         raise CannotTake("the arrays have more axes than a launch's parameters hold")
 
     values = {"parts": parts, "rows": count, "length": length, "width": width}
     values |= {f"size{at}": axis.size for at, axis in enumerate(axes)}
-    operands, sources = {}, {}
+    operands, buffers = {}, {"guard": "partials"}
     for at, (role, place) in enumerate(zip(roles, program.places, strict=True)):
         step, *others = (axis.strides[at] for axis in axes)
         values |= {f"{role}_{name}": x for name, x in enumerate(others, 1)} | {f"{role}_col": step}
@@ -107,11 +110,11 @@ def plan(job: Job) -> tuple[Plan, dict[str, int]]:
             aligned = step == 1 and not any(x % 4 for x in (offset, *others))
             vector = aligned and place.varies and (whole or not (is_written or is_small))
             dtype = "float32" if place.dtype == "int32" else place.dtype
-            operands[role], sources[role] = Access(dtype, True, vector, STRIDED), place.source
+            operands[role] = Access(dtype, True, vector, STRIDED)
+            buffers[role] = job.names[place.source]
 
     in_place = any(place.source in job.in_place for place in program.places)
     kernel = Kernel(config, tuple(operands.items()), None, in_place, "flushing")
-    buffers = {role: role for role in (*operands, "guard")}
     groups, launches = ceil_div(count, THREADS // team), []
     for stage in range(len(program.passes) if split else 1):
         is_brief = split and stage == len(program.passes) - 1 and not program.writes_elements
@@ -120,19 +123,7 @@ def plan(job: Job) -> tuple[Plan, dict[str, int]]:
         parameters = values | {"tiles": tiles, "stage": stage}
         launches.append(Launch(kernel, tiles, buffers, parameters, work))
     partial_bytes = 8 * count * parts * sum(len(each.folds) for each in program.passes)
-    return Plan(tuple(launches), (("guard", partial_bytes),) * split), sources
-
-
-def numbers(job: Job, values: Sequence[Any]) -> bytes:
-    """The first parameters, which change from call to call."""
-    return b"".join(
-        [
-            struct.pack("<f", to_float32(values[at]))
-            if type == "float32"
-            else struct.pack("<i", values[at])
-            for at, type in job.rows.program.scalars
-        ]
-    )
+    return Plan(tuple(launches), (("partials", partial_bytes),) * split)
 
 
 def _roles(job: Job) -> tuple[str, ...]:
@@ -158,7 +149,7 @@ Arranged = tuple[int, int, bool, int]
 
 
 def _along(count: int, length: int) -> Arranged:
-    # Each thread repeats the steps that a row has once, so it takes as many quads as it can spare.
+    # Folds across threads are slow, so each takes as many quads as the device can spare it.
     batch = min(_HELD, max(count * length // _BUSY, ceil_div(length, THREADS), 1))
     team = min(max(_power(ceil_div(length, batch)), min(8, _power(length))), THREADS)
     if length <= team * _HELD:

@@ -1,5 +1,6 @@
 """A launch as it is dispatched: its buffers' roles, its parameters' bytes, its grid, its slices."""
 
+import struct
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -40,8 +41,9 @@ class Step(NamedTuple):
             launch.kernel.guard is not None and launch.kernel.arithmetic == "integer",
         )
 
-    def given(self, words: bytes) -> "Step":
-        """With those for its first parameters."""
+    def given(self, numbers: list[tuple[float, str]]) -> "Step":
+        """With those, of their types, for its first parameters."""
+        words = b"".join([struct.pack("<f" if it == "float32" else "<i", x) for x, it in numbers])
         return self._replace(parameters=words + self.parameters[len(words) :], first=words)
 
     def slices(

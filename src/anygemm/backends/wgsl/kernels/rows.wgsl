@@ -74,12 +74,12 @@ fn locate(start: Spot, quad: u32) -> Spot {
 
 {% macro type(x) %}{{ {"int64": "Long", "bool": "vec4<bool>"}.get(x.type, "vec4u") }}{% endmacro %}
 {% macro state(x) %}{{ "vec2u" if x.type == "int64" else "u32" }}{% endmacro %}
-{% macro name(x) %}
+{% macro name(x, is_compared=false) %}
 {% if x.op != "constant" %}v{{ x.number }}
 {%- elif x.type == "bool" %}vec4<bool>({{ "true" if x.detail else "false" }})
 {%- elif x.type == "int64" %}Long(vec4u({{ "0x%xu" % (x.detail % 2**32) }}), vec4u({{ "0x%xu" % (x.detail // 2**32) }}))
-{#- A compiler may take 0 times anything for 0. #}
-{%- else %}{{ "unseen" if x.type == "float32" and x.detail == 0 else "vec4u" }}({{ "0x%xu" % x.detail }}){% endif %}
+{#- A compiler may lose a NaN: by taking 0 times it for 0, or a choice by comparison for a minimum. #}
+{%- else %}{{ "unseen" if x.type == "float32" and (x.detail == 0 or is_compared) else "vec4u" }}({{ "0x%xu" % x.detail }}){% endif %}
 {% endmacro %}
 {% macro loaded(at, spot) %}
 {% set role = roles[at] %}
@@ -88,14 +88,14 @@ fn locate(start: Spot, quad: u32) -> Spot {
 {% endmacro %}
 {% macro expression(x) %}
 {% set given = [] %}
-{% for y in x.operands %}{% do given.append(name(y)) %}{% endfor %}
+{% for y in x.operands %}{% do given.append(name(y, x.op == "less" and x.detail == "plain")) %}{% endfor %}
 {% if x.op in ("load", "scalar") %}
   {%- set bits = "vec4u(p.number%d)" % x.detail if x.op == "scalar" else "x%d" % x.detail if x.varies else loaded(x.detail, "start") %}
   {{- "int64_of_int32(%s)" % bits if x.type == "int64" else bits }}
 {%- elif x.op == "view" %}{{ given[0] }}
 {%- elif x.op == "choose" %}select({{ given | reverse | join(", ") }})
 {%- elif x.op == "convert" %}{{ x.type }}_of_{{ x.operands[0].type }}({{ given[0] }})
-{%- elif x.detail == "plain" and x.operands[0].type == "float32" and x.op in ("add", "sub", "mul", "less") %}plain_{{ x.op }}({{ given | join(", ") }})
+{%- elif x.detail == "plain" and x.operands[0].type == "float32" and x.op in ("add", "sub", "mul", "magnitude", "less") %}plain_{{ x.op }}({{ given | join(", ") }})
 {%- else %}{{ x.op }}_{{ x.operands[0].type }}({{ given | join(", ") }}){% endif %}
 {% endmacro %}
 {% macro write(spot) %}
@@ -114,6 +114,10 @@ var<private> fold{{ x.number }}: {{ state(x) }};
   {% if TEAM > 1 %}
 var<workgroup> board{{ x.number }}: array<{{ state(x) }}, THREADS>;
   {% endif %}
+{% endfor %}
+{% set told = program.shared if TEAM > 1 else [] %}
+{% for x in told %}
+var<workgroup> told{{ x.number }}: array<{{ state(x) }}, {{ SLOTS }}>;
 {% endfor %}
 {% if config.split %}
 @group(0) @binding({{ bindings.guard }}) var<storage, read_write> guard: array<vec2u>;
@@ -160,13 +164,17 @@ for (var first = part * {{ config.batch * TEAM }}u + lane; first < p.length; fir
 }
 {%- endif %}
 {% endmacro %}
-{# Each thread folds `count` of its team's entries, from `first` on and `gap` apart. #}
-{% macro gather(pass, first, count, gap) %}
+{# A thread adds to its folds those of the next of its team, `gap` apart, to make `count` in all. #}
+{% macro gather(pass, count, gap) %}
 {% for x in pass.folds %}
-fold{{ x.number }} = board{{ x.number }}[{{ first }}];
   {% for at in range(1, count) %}
-fold{{ x.number }} = {{ kinds[folds.index(x)] }}_join(fold{{ x.number }}, board{{ x.number }}[{{ first }} + {{ at * gap * (SLOTS if config.across else 1) }}u]);
+fold{{ x.number }} = {{ kinds[folds.index(x)] }}_join(fold{{ x.number }}, board{{ x.number }}[thread + {{ at * gap * (SLOTS if config.across else 1) }}u]);
   {% endfor %}
+{% endfor %}
+{% endmacro %}
+{% macro steps(each) %}
+{% for x in each if x.op != "constant" %}
+{{ name(x) }} = {{ expression(x) }};
 {% endfor %}
 {% endmacro %}
 {% macro post(pass) %}{% for x in pass.folds %}board{{ x.number }}[thread] = fold{{ x.number }};{{ "" if loop.last else "\n" }}{% endfor %}{% endmacro %}
@@ -183,7 +191,6 @@ fn main(
     }
     let slot = thread {{ "%% %du" % SLOTS if config.across else "/ %du" % TEAM }};
     let lane = thread {{ "/ %du" % SLOTS if config.across else "%% %du" % TEAM }};
-    let leader = thread - lane{{ " * %du" % SLOTS if config.across else "" }};
 {% if config.split %}
     let groups = (p.rows + {{ SLOTS - 1 }}u) / {{ SLOTS }}u;
     let part = index / groups;
@@ -198,9 +205,9 @@ fn main(
 {% endif %}
 {% for pass in program.passes %}
 
-  {% for x in pass.before if x.op != "constant" %}
-    {{ name(x) }} = {{ expression(x) }};
-  {% endfor %}
+  {% if loop.first %}
+    {{ steps(pass.before) | trim | indent }}
+  {% endif %}
   {% if pass.folds and config.split %}
     if p.stage == {{ loop.index0 }}u {
         {{ sweep(loop.index0) | indent(8) }}
@@ -214,33 +221,46 @@ fn main(
   {% elif pass.folds or program.writes_elements %}
     {{ sweep(loop.index0) | indent }}
   {% endif %}
-  {% if pass.folds and TEAM > 1 %}
-    {# A few threads first fold the others' entries, so that most of the team reads only theirs. #}
-    {% set few = [TEAM, 4 if TEAM <= 64 else 8] | min %}
+  {% if pass.folds %}
+    {% set few = TEAM if TEAM <= 8 else 8 if TEAM <= 128 else 16 %}
+    {% set news = told | selectattr("depth", "eq", loop.index) | list %}
+    {% if TEAM > 1 %}
     {{ post(pass) | indent }}
     workgroupBarrier();
+    {% endif %}
     {% if TEAM > few %}
     if lane < {{ few }}u {
-        {{ gather(pass, "thread", TEAM // few, few) | trim | indent(8) }}
+        {{ gather(pass, TEAM // few, few) | trim | indent(8) }}
         {{ post(pass) | indent(8) }}
     }
     workgroupBarrier();
     {% endif %}
-    {{ gather(pass, "leader", few, 1) | trim | indent }}
-  {% endif %}
-  {% if pass.folds and config.split %}
-    if p.stage == {{ loop.index0 }}u {
-        if number < p.rows && lane == 0u {
+    // One thread ends the folds, takes the steps that the row has once, and tells its team.
+    if lane == 0u {
+        {{ gather(pass, few, 1) | trim | indent(8) }}
     {% for x in pass.folds %}
-            {{ partial(x, "part") }} = vec2u(fold{{ x.number }});
+      {% if config.split %}
+        if p.stage == {{ x.depth - 1 }}u && number < p.rows { {{ partial(x, "part") }} = vec2u(fold{{ x.number }}); }
+      {% endif %}
+        {{ name(x) }} = {{ kinds[folds.index(x)] }}_value(fold{{ x.number }});
     {% endfor %}
-        }
+        {{ steps(loop.nextitem.before) | trim | indent(8) }}
+    {% for x in news %}
+        told{{ x.number }}[slot] = {{ ("vec2u(%s.low.x, %s.high.x)" % (name(x), name(x))) if x.type == "int64" else "u32(%s.x)" % name(x) }};
+    {% endfor %}
+    }
+    {% if config.split %}
+    if p.stage == {{ loop.index0 }}u {
         return;
     }
+    {% endif %}
+    {% if news %}
+    workgroupBarrier();
+    {% endif %}
+    {% for x in news %}
+    {{ name(x) }} = {{ {"int64": "Long(vec4u(#.x), vec4u(#.y))", "bool": "vec4<bool>(# != 0u)"}.get(x.type, "vec4u(#)") | replace("#", "told%d[slot]" % x.number) }};
+    {% endfor %}
   {% endif %}
-  {% for x in pass.folds %}
-    {{ name(x) }} = {{ kinds[folds.index(x)] }}_value(fold{{ x.number }});
-  {% endfor %}
 {% endfor %}
 {% if not program.writes_elements %}
     if lane == 0u {

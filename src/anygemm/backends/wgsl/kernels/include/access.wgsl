@@ -10,7 +10,7 @@
 
 {% macro widen_float16() %}
 fn widen_float16(pair: u32) -> vec2u {
-{% if arithmetic == "fused" %}
+{% if arithmetic == "fused" or converts_halves | default(false) %}
     return bitcast<vec2u>(unpack2x16float(pair));
 {% else %}
     // The built-in function is allowed to lose subnormals, Inf and NaN.
@@ -89,7 +89,8 @@ fn {{ name }}_quad(at: u32, count: u32) -> vec4u {
 {% set shared_words = (x.dtype != "float32" or x.format.name == "digits") and not x.vector %}
 @group(0) @binding({{ bindings.out }}) var<storage, read_write> out: array<{{ "atomic<u32>" if shared_words else word(x) }}>;
 
-{% if x.dtype in ("float16", "bfloat16") %}
+{% set by_device = x.dtype == "float16" and converts_halves | default(false) %}
+{% if x.dtype in ("float16", "bfloat16") and not by_device %}
 // Rounds to nearest even with integers: WGSL leaves the rounding of its own conversion open.
 {% endif %}
 fn narrow(bits: vec4u) -> vec4u {
@@ -104,6 +105,9 @@ fn narrow(bits: vec4u) -> vec4u {
   {% if x.dtype == "bfloat16" %}
     let rounded = (bits + 0x7fffu + ((bits >> vec4u(16u)) & one)) >> vec4u(16u);
     return select(rounded, vec4u(0x7fc0u), nan);
+  {% elif by_device %}
+    let wide = bitcast<vec4f>(bits);
+    return select(vec4u({% for lane in "xyzw" %}pack2x16float(vec2f(wide.{{ lane }}, 0.0)){{ "" if loop.last else ", " }}{% endfor %}), vec4u(0x7e00u), nan);
   {% else %}
     let subnormal = size < vec4u(0x38800000u);
     let digits = select(size - 0x38000000u, (size & vec4u(0x7fffffu)) | vec4u(0x800000u), subnormal);

@@ -22,6 +22,7 @@ fn unseen(bits: u32) -> vec4u { return vec4u(bits | p.zero); }
 fn plain_add(x: vec4u, y: vec4u) -> vec4u { return bitcast<vec4u>(fma(floats(x), floats(unseen(0x3f800000u)), floats(y))); }
 fn plain_sub(x: vec4u, y: vec4u) -> vec4u { return bitcast<vec4u>(fma(floats(y), floats(unseen(0xbf800000u)), floats(x))); }
 fn plain_mul(x: vec4u, y: vec4u) -> vec4u { return bitcast<vec4u>(fma(floats(x), floats(y), floats(unseen(0x80000000u)))); }
+fn plain_magnitude(x: vec4u) -> vec4u { return bitcast<vec4u>(abs(floats(x))); }
 fn plain_less(x: vec4u, y: vec4u) -> vec4<bool> { return floats(x) < floats(y); }
 
 fn is_nan(x: vec4u) -> vec4<bool> { return (x & SIZE) > INF; }
