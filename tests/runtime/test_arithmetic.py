@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import anygemm as ag
+from anygemm.tools import array_vectors
 from tests.support.arrays import Framed, assert_equal, assert_near, awkward
 from tests.support.helpers import BF16, F16, F32, F64, assert_same, values
 
@@ -37,6 +38,11 @@ def test_functions_are_near_and_the_same_everywhere(function, places, native):
     result = function(ag.asarray(x, device=native))
     assert_near(result, function(x.astype(F64)), places)
     assert_same(result, function(ag.asarray(x, device="cpu")))
+
+
+@pytest.mark.parametrize("name", array_vectors.recorded())
+def test_vectors(name, native):
+    assert array_vectors.digest(name, native) == array_vectors.recorded()[name]
 
 
 def some_shapes(rng):

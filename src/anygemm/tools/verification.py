@@ -32,12 +32,12 @@ from ..runtime.search import search
 from ..spec import search as searches
 from ..spec import vectors
 from ..spec.vectors import Vector
-from . import truth
+from . import array_vectors, truth
 
 #: What is in an output beforehand. Else a skipped launch could find the answer left in the pool.
 _STALE = 77
-#: The name, among the families of kernels, of the vectors of `search`.
-SEARCH = "search"
+#: The names, among the families of kernels, of the vectors of `search` and of `Array`.
+SEARCH, ARRAYS = "search", "arrays"
 #: Of a and b: N lies by rows, T by columns, and V is `gemv`'s vector.
 _LAYOUTS = ("NN", "NT", "NV", "TV", "TN", "TT")
 
@@ -130,7 +130,7 @@ class Outcome:
 
 
 def families(backend: Backend) -> list[tuple[str, str]]:
-    """Each mode with each of its families, and each reproducible one with SEARCH."""
+    """Each mode with each of its families, and the reproducible ones with SEARCH and ARRAYS."""
     kernels = [
         (mode, name)
         for mode in MODES
@@ -138,7 +138,8 @@ def families(backend: Backend) -> list[tuple[str, str]]:
             [*backend.families(mode), *(config.family for config in configs(backend, mode))]
         )
     ]
-    return kernels + [(mode, SEARCH) for mode in MODES if MODES[mode].reproducible]
+    searching = [(mode, SEARCH) for mode in MODES if MODES[mode].reproducible]
+    return [*kernels, *searching, ("exact", ARRAYS)]
 
 
 def configs(backend: Backend, mode: str) -> list[Config]:
@@ -250,6 +251,16 @@ def run_searches(backend: Backend, mode: str, outcome: Outcome) -> None:
 
     for vector in (it for it in searches.load() if it.mode == mode):
         _judge(str(vector), partial(is_right, vector), outcome)
+
+
+def run_arrays(backend: Backend, outcome: Outcome) -> None:
+    """Adds the verdicts on the operations of an Array, which have no mode."""
+
+    def is_right(name: str) -> bool:
+        return array_vectors.digest(name, Device(backend)) == array_vectors.recorded()[name]
+
+    for name in array_vectors.CASES:
+        _judge(name, partial(is_right, name), outcome)
 
 
 def _judge(case: str, is_right: Callable[[], bool], outcome: Outcome) -> None:

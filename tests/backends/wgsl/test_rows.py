@@ -5,12 +5,14 @@ import operator
 import numpy as np
 import pytest
 
+import anygemm as ag
 from anygemm.backends.gpu.family import Limits
-from anygemm.backends.wgsl import formulas
+from anygemm.backends.webgpu.device import WebGpu
+from anygemm.backends.wgsl import formulas, shaders
 from anygemm.core.layout import Layout
 from anygemm.formulas import arrays, trace
-from anygemm.runtime import rows
-from tests.support.arrays import Framed
+from anygemm.runtime import discovery, rows
+from tests.support.arrays import Framed, assert_equal
 from tests.support.helpers import BF16, F16, F32, values
 
 
@@ -100,6 +102,28 @@ def test_elements(shape, other, seed, margin, dtype, native_gpu):
         rows.write(operator.sub, [x.view._tensor, y.view._tensor], target.view._tensor)
         target.host[...] = x.host - y.host
         target.assert_as_on_host()
+
+
+@pytest.mark.parametrize("gpu", ["webgpu", "vulkan"], indirect=True)
+def test_float16_by_integers_where_the_device_is_not_trusted(portable, monkeypatch):
+    monkeypatch.setitem(vars(portable._backend), "_converts_halves", False)
+    x = Framed(np.arange(1 << 16, dtype=np.uint16).view(F16), portable)
+    with np.errstate(all="ignore"):
+        for factor in 0.5, 1.001, 3e-4:
+            assert_equal(x.view * factor, x.host * factor)
+
+
+def test_a_device_that_truncates_to_float16_is_not_trusted(monkeypatch):
+    backend, source = WebGpu(discovery.named("webgpu").adapter, 0), shaders.source
+    truncating = "bitcast<vec4f>(bits & vec4u(0xffffe000u));"
+    monkeypatch.setattr(
+        shaders,
+        "source",
+        lambda *given: source(*given).replace("bitcast<vec4f>(bits);", truncating),
+    )
+    host = values(100, 0, F16)
+    assert_equal(ag.asarray(host, device=ag.Device(backend)) * 0.3, host * 0.3)
+    assert not backend._converts_halves
 
 
 def test_a_launch_that_is_paced_keeps_its_numbers(minimal, monkeypatch):

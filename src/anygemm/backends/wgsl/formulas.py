@@ -21,6 +21,8 @@ _BUSY = 1 << 17
 _FEW = 2048
 #: The most quads that a thread holds, and the most batches that it loops over in a pass.
 _HELD, _TRIPS = 8, 512
+#: The quads that a thread takes of a large array, if nothing is folded.
+_FLAT = 2
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ def plan(job: Job, converts_halves: bool = False) -> Plan:
     length = ceil_div(width, 4) * math.prod(axis.size for axis in inner[:-1])
 
     if not program.folds:
-        team, batch, held = THREADS, 2 if length >= 2 * _BUSY else 1, True
+        team, batch, held = THREADS, _FLAT if length >= _FLAT * _BUSY else 1, True
         parts = ceil_div(length, team * batch)
     elif is_small:
         team, batch, held, parts, across = 8, 1, False, 1, False

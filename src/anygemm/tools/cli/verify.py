@@ -80,7 +80,10 @@ def _row(
         if family == verification.SEARCH:
             show(f"{backend.id} {mode} {family}")
             verification.run_searches(backend, mode, outcome)
-        apart = family in (_BLOCK, verification.SEARCH)
+        if family == verification.ARRAYS:
+            show(f"{backend.id} {family}")
+            verification.run_arrays(backend, outcome)
+        apart = family in (_BLOCK, verification.SEARCH, verification.ARRAYS)
         checks = [] if apart else verification.checks(backend, mode, family, everything)
         for config, group in groupby(checks, lambda check: check.config):
             # If the driver takes the process down, the last line of a log names the kernel.
