@@ -67,8 +67,8 @@ class Encoder:
 
     def __call__(self, ids: np.ndarray, real: np.ndarray) -> ag.Array:
         """Both are sentences x tokens, and `real` is 0 where a token is padding."""
-        mask = self.put(np.where(real, 0, -np.inf).astype(np.float32))[:, None, None]
         counted = self.put(real.astype(np.float32))
+        mask = np.log(counted)[:, None, None]  # It is 0 for a token, and -Inf for padding.
         x = self.words[ids] + self.places[: ids.shape[1]]
         x = ag.layer_norm(x, *self.first_norm, eps=self.eps)
         for project, mix, middle_norm, up, down, last_norm in self.layers:
