@@ -9,7 +9,7 @@ import pytest
 import anygemm as ag
 from anygemm.backends.cpu import selecting as on_cpu
 from anygemm.core import memory
-from anygemm.runtime import metrics, streaming
+from anygemm.runtime import metrics, shortcuts, streaming
 from anygemm.runtime import search as runtime
 from anygemm.spec import search as reference
 from tests.support.helpers import BF16, F16, F32, F64, assert_same, surrounded, values
@@ -76,6 +76,17 @@ def test_numpy_gives_numpy_and_an_array_gives_arrays(native):
     check_whole(
         [x[None] for x in ag.search(queries[0, 0].tolist(), there, 4)], queries[0, :1], corpus, 4
     )
+
+
+def test_a_repeated_call_reads_its_own_arrays(native):
+    for seed in range(4):
+        queries, corpus = whole_numbers((2, 8), seed), whole_numbers((50, 8), seed + 9)
+        given = [ag.asarray(x, device=native) for x in (queries, corpus)]
+        check_whole(ag.search(*given, 4), queries, corpus, 4)
+        check_topk(given[1], 4)
+    assert sum(key[0] in (runtime._search, runtime._topk) for key in shortcuts.known) == 2
+    with pytest.raises(TypeError, match="k must be an integer"):
+        ag.search(*given, 4.0)
 
 
 def test_empty_searches(native):

@@ -187,6 +187,10 @@ class Backend(ABC):
     def select(self, selection: Selection, buffers: Mapping[str, Any]) -> None:
         """Compute a Selection that has rows, columns and a k. It may write before it runs short."""
 
+    def select_again(self, selection: Selection) -> Again:
+        """A quicker way to repeat one, which adds "values" and "indices" to the buffers."""
+        return lambda _: False
+
     def again(self, problem: Problem, result: Layout | None) -> Again:
         """`run` for a Problem that has just run, with all done that needs no buffer.
 

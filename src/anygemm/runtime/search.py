@@ -9,20 +9,21 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ..core import interrupts, memory
-from ..core.backend import Backend, Tensor
+from ..core.backend import Backend, Tensor, known
 from ..core.errors import OutOfMemoryError
 from ..core.layout import Layout, Shape
 from ..core.problem import Numerics, describe
 from ..core.selection import MOST_COLUMNS, Order, Selection, listed_as
-from . import arguments, discovery, metrics, operands
+from . import arguments, discovery, metrics, operands, shortcuts
 from .discovery import HOST, Handle, Needs
 from .metrics import METRICS as METRICS
-from .operands import Operand
+from .operands import Operand, Resident
+from .signs import SIGNS
 from .streaming import LARGEST_BUDGET, REPORTED_FLOPS, Progress
 from .strips import Strips, columns, matrix, transposed
 
 #: The most bytes for a block of scores. Each block costs two launches.
-WORKSPACE = 256 << 20
+WORKSPACE = 512 << 20
 #: A smaller budget would not help.
 _LEAST_BUDGET = 1 << 14
 
@@ -49,16 +50,77 @@ def search(
     progress: Progress | None = None,
 ) -> tuple[Any, Any]:
     """The values and the indices. `progress` is told of the scores so far."""
-    return ranked(queries, corpus, k, metric, mode, device, progress)[:2]
+    return _search(queries, corpus, k, metric, mode, device, [], progress)[:2]
 
 
 def ranked(
+    queries: Any, corpus: Any, k: int, metric: str, mode: str | None, device: str | Handle | None
+) -> Found:
+    return _repeated(_search, (queries, corpus), (k, metric, mode, device))
+
+
+def topk(x: Any, k: int, largest: bool) -> Found:
+    return _repeated(_topk, (x,), (k, largest))
+
+
+def needs_of(queries: Any, corpus: Any, k: int, metric: str, mode: str) -> Needs:
+    """Checks a search of two NumPy arrays, and reads none of their values."""
+    left, right = (x.tensor.layout for x in _operands(queries, corpus))
+    return _check(left, right, k, metric, mode, None).needs
+
+
+def _repeated(
+    function: Callable[..., Found], arrays: tuple[Any, ...], rest: tuple[Any, ...]
+) -> Found:
+    """As in `shortcuts`, a call is learnt if it was one Selection, on the arrays where they lie.
+
+    `function` then adds that to the list that it is given.
+    """
+    if not all(isinstance(x, Resident) for x in arrays):
+        return function(*arrays, *rest, [])
+    signs = (SIGNS[type(x)](x) for x in arrays)
+    # 2.0 equals 2, but is refused as a k.
+    key = function, *signs, *rest, type(rest[0]), shortcuts.settings()
+    try:
+        shortcut = known.get(key)
+    except TypeError as error:
+        interrupts.pass_on(error)
+        return function(*arrays, *rest, [])
+    if shortcut and (found := shortcut(*arrays)):
+        return found  # type: ignore[no-any-return]
+    whole: list[Selection] = []
+    found = function(*arrays, *rest, whole)
+    if whole and not shortcut and memory.limit() is None:
+        shortcuts.remember(key, _shortcut(whole[-1], *found))
+    return found
+
+
+def _shortcut(selection: Selection, values: Tensor, indices: Tensor, n: int) -> Callable[..., Any]:
+    """It keeps none of the call's arrays alive."""
+    backend, first, second = values.backend, values.layout, indices.layout
+    run = backend.select_again(selection)
+
+    def shortcut(*arrays: Resident) -> Found | None:
+        buffers = {role: x._tensor.buffer for role, x in zip("ab", arrays, strict=False)}
+        if not run(buffers):
+            return None
+        return (
+            Tensor(backend, buffers["values"], first),
+            Tensor(backend, buffers["indices"], second),
+            n,
+        )
+
+    return shortcut
+
+
+def _search(
     queries: Any,
     corpus: Any,
     k: int,
     metric: str,
     mode: str | None,
     device: str | Handle | None,
+    whole: list[Selection],
     progress: Progress | None = None,
 ) -> Found:
     left, right = _operands(queries, corpus)
@@ -89,25 +151,20 @@ def ranked(
                 given = {"a": rows, "b": part, "c": c, "bias": terms.of_corpus(start, stop, part)}
                 problem = _problem(numerics, *(x and x.layout for x in given.values()))
                 buffers |= {role: x.buffer for role, x in given.items() if x}
-                backend.select(
-                    Selection(problem, k, order, start, _workspace(backend, budget)), buffers
-                )
+                selection = Selection(problem, k, order, start, _workspace(backend, budget))
+                backend.select(selection, buffers)
+                if rows is a and a.buffer is left.tensor.buffer and part is b and not c:
+                    whole.append(selection)
                 if progress:
                     progress(top * n + (bottom - top) * stop, m * n)
             yield top, bottom, *found
 
     wants_numpy = not (left.placed or (right.placed and not packed_for))
-    streams = left.tensor.backend is not backend or b.backend is not backend
+    streams = b.backend is not backend
     return *_results(backend, bands, (*shape[:-1], k), "float32", wants_numpy, streams), n
 
 
-def needs_of(queries: Any, corpus: Any, k: int, metric: str, mode: str) -> Needs:
-    """Checks a search of two NumPy arrays, and reads none of their values."""
-    left, right = (x.tensor.layout for x in _operands(queries, corpus))
-    return _check(left, right, k, metric, mode, None).needs
-
-
-def topk(x: Any, k: int, largest: bool) -> Found:
+def _topk(x: Any, k: int, largest: bool, whole: list[Selection]) -> Found:
     (tensor, placed, _), k = operands.hold(x, "x"), _count(k)
     backend, (dtype, shape) = tensor.backend, tensor.layout[:2]
     if not shape:
@@ -123,6 +180,9 @@ def topk(x: Any, k: int, largest: bool) -> Found:
             for start, _, part in band.each(shape[-1]):
                 selection = Selection(part.layout, k, order, start, _workspace(backend, budget))
                 backend.select(selection, buffers | {"a": part.buffer})
+                is_all = part.buffer is tensor.buffer and part.layout.size == tensor.layout.size
+                if is_all and selection.dtype == dtype:
+                    whole.append(selection)
             yield top, bottom, *found
 
     return *_results(backend, bands, (*shape[:-1], k), dtype, not placed, False), shape[-1]
@@ -198,9 +258,11 @@ def _most_rows(backend: Backend, k: int, budget: int) -> int:
     return max(min(budget // 4, backend.largest_array) // (16 * k), 1)
 
 
-def _lists(backend: Backend, m: int, k: int, dtype: str) -> tuple[list[Tensor], dict[str, Any]]:
+def _lists(
+    backend: Backend, m: int, k: int, dtype: str
+) -> tuple[tuple[Tensor, Tensor], dict[str, Any]]:
     values, indices = (backend.empty(Layout(it, (m, k), (k, 1))) for it in (dtype, "int32"))
-    return [values, indices], {"values": values.buffer, "indices": indices.buffer}
+    return (values, indices), {"values": values.buffer, "indices": indices.buffer}
 
 
 def _results(

@@ -122,7 +122,7 @@ def _least(keys: np.ndarray, k: int) -> np.ndarray:
     if keys.itemsize == 8:
         return np.argsort(keys, axis=1, kind="stable")[:, :k]
     # With its column beside it no key has an equal, so NumPy's vector sorts serve.
-    unique = (keys.astype(np.int64) << 32) + np.arange(keys.shape[1])
+    unique: np.ndarray = (keys.astype(np.int64) << 32) + np.arange(keys.shape[1])
     if keys.shape[1] > 4 * k:
         unique.partition(k - 1, axis=1)
         unique = unique[:, :k]

@@ -314,6 +314,14 @@ class Gpu(Backend):
         with self.session:
             self._execute(self._selection(selection), buffers)
 
+    def select_again(self, selection: Selection) -> Again:
+        with self.session:
+            program, size = self._selection(selection), selection.shape[0] * selection.k
+            lists = {"values": size * dtypes.ITEMSIZE[selection.dtype], "indices": size * 4}
+            needs = dict(program.temporaries) | lists
+            queue = self._unshielded(program, needs)
+            return unshielded.again(self, self._pool, needs, queue, lambda _: False)
+
     def again(self, problem: Problem, result: Layout | None) -> Again:
         with self.session:
             return self._again(self._product(problem), result)

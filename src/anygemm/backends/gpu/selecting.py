@@ -15,7 +15,7 @@ from ...core.layout import Layout, ceil_div, round_up
 from ...core.problem import Problem
 from ...core.selection import Selection, growing, spans
 from . import family
-from .families.select import ITEMS, Merge, Select, Source, entry_bytes
+from .families.select import ITEMS, SPARE_BYTES, Merge, Select, Source, entry_bytes
 from .family import Config, Limits
 from .launch import Kernel, Launch, Plan
 
@@ -67,7 +67,7 @@ def plan(selection: Selection, device: Device) -> Plan:
 class _Planner:
     def __init__(self, selection: Selection, device: Device) -> None:
         self.selection, self.device = selection, device
-        fitting = (device.limits.shared_bytes - 16) // entry_bytes(selection.dtype)
+        fitting = (device.limits.shared_bytes - SPARE_BYTES) // entry_bytes(selection.dtype)
         most = min(1 << fitting.bit_length() - 1, _MOST_ROOM)
         #: Whether a list fits in workgroup memory, with room for as many newcomers.
         self.is_short = 2 * selection.k <= most

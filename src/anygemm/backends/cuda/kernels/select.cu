@@ -17,6 +17,7 @@ constexpr u32 ROOM = {{ config.room }}, ITEMS = {{ items }}, SPAN = {{ 32 if mar
 __shared__ Entry held[ROOM];
 // It counts those that found no room too.
 __shared__ u32 count;
+__shared__ Key peaks[THREADS];
 
 // A bitonic sort of the first n, after which it fills up to k with empty places.
 INLINE void sort_held(u32 n, u32 k) {
@@ -43,6 +44,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) select(const __grid_consta
 
     for (u32 at = threadIdx.x; at < kept; at += THREADS) held[at] = entry_of(p, p.best_scores[to + at], p.best_places[to + at]);
     if (threadIdx.x == 0) count = kept;
+    peaks[threadIdx.x] = 0;
     __syncthreads();
     Entry bar = kept ? held[k - 1] : Entry{};
 
@@ -69,6 +71,19 @@ extern "C" __global__ void __launch_bounds__(THREADS) select(const __grid_consta
 {% else %}
     const auto promises = [&](u32 item) { return fetch(item).beats(bar); };
     const auto take = offer;
+
+    // A first bar with no sort: each of k groups of threads has an entry as good as the least of their peaks.
+    if (k <= THREADS && !kept) {
+        Key peak = 0;
+        UNROLL for (u32 at = 0; at < ITEMS; ++at) {
+            const u32 item = begin + threadIdx.x + at * THREADS;
+            peak = max(peak, fetch(min(item, end - 1)).key & -Key(item < end));
+        }
+        atomicMax(&peaks[threadIdx.x * k / THREADS], peak);
+        __syncthreads();
+        bar.key = peaks[0];
+        for (u32 group = 1; group < k; ++group) bar.key = min(bar.key, peaks[group]);
+    }
 {% endif %}
 
     for (u32 trip = 0; trip < trips; ++trip) {

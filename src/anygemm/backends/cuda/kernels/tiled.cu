@@ -119,7 +119,22 @@ KERNEL({{ resident[scatters] }}) tiled(const __grid_constant__ Parameters p) {
     }
 {% else %}
     const Corner corner(p, task, task.row + row, task.col + col);
+  {% set screens = sieve and "c" not in operands %}
+  {% if screens %}
+    // Nearly every row of sums fails the sieve, and is dropped with one branch and no wait of its own.
+    u32 reached = 0;
     UNROLL for (int i = 0; i < TM; ++i) {
+        const float bar = bar_of(p, task.row + (row + row_of(i)));
+        bool any = false;
+        UNROLL for (int j = 0; j < TN; ++j) any |= reaches(sums[i][j], bar);
+        reached |= u32(any) << i;
+    }
+    if (!reached) return;
+  {% endif %}
+    UNROLL for (int i = 0; i < TM; ++i) {
+  {% if screens %}
+        if (!(reached >> i & 1)) continue;
+  {% endif %}
         UNROLL for (int j = 0; j < TN; j += RUN_N) {
             Run<Real, RUN_N> run;
             UNROLL for (int at = 0; at < RUN_N; ++at) run[at] = sums[i][j + at];

@@ -14,6 +14,8 @@ from ..family import Config, Field, Workgroup
 Source = Literal["matrix", "marks", "lists"]
 #: The elements, or the words of marks, that a thread looks at between two barriers.
 ITEMS = 16
+#: The most workgroup memory that is needed beside the entries.
+SPARE_BYTES = 256 * 8 + 16
 
 
 def entry_bytes(dtype: str) -> int:
@@ -53,7 +55,7 @@ class Select(_Lists):
     sieves: bool = False
 
     def workgroup(self) -> Workgroup:
-        return Workgroup(self.team, shared_bytes=self.room * entry_bytes(self.dtype) + 16)
+        return Workgroup(self.team, shared_bytes=self.room * entry_bytes(self.dtype) + SPARE_BYTES)
 
     @property
     def signature(self) -> tuple[Field, ...]:

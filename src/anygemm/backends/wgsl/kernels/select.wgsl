@@ -26,6 +26,9 @@ var<workgroup> held: array<vec2u, ROOM>;
 // It counts those that found no room too.
 var<workgroup> count: atomic<u32>;
 var<workgroup> agreed: u32;
+{% if not marked %}
+var<workgroup> peaks: array<atomic<u32>, THREADS>;
+{% endif %}
 {% if dtype == "float16" %}
 
   {% with arithmetic = "integer" %}
@@ -84,6 +87,24 @@ fn screen(start: u32, first: u32, end: u32, bar: vec2u) -> u32 {
     return found & ((1u << inside) - 1u);
 }
 
+{% if not marked %}
+// A first bar with no sort: each of k groups of threads has an entry as good as the least of their peaks.
+fn first_bar(start: u32, first: u32, end: u32, thread: u32) -> vec2u {
+    var peak = 0u;
+  {% for at in range(items) %}
+    {% set item = "first + %du * THREADS" % at %}
+    peak = max(peak, fetch(start, min({{ item }}, end - 1u)).x * u32({{ item }} < end));
+  {% endfor %}
+    atomicMax(&peaks[thread * p.k / THREADS], peak);
+    workgroupBarrier();
+    var least = 0xffffffffu;
+    for (var each = 0u; each < p.k; each++) {
+        least = min(least, atomicLoad(&peaks[each]));
+    }
+    return vec2u(least, 0u);
+}
+
+{% endif %}
 // A bitonic sort of the first n, after which it fills up to k with empty places.
 fn sort_held(n: u32, thread: u32) {
     let size = 2u << firstLeadingBit(max(n, 2u) - 1u);
@@ -122,8 +143,16 @@ fn sort_held(n: u32, thread: u32) {
     if thread == 0u {
         atomicStore(&count, kept);
     }
+{% if not marked %}
+    atomicStore(&peaks[thread], 0u);
+{% endif %}
     workgroupBarrier();
     var bar = select(vec2u(), held[p.k - 1u], kept > 0u);
+{% if not marked %}
+    if p.k <= THREADS && kept == 0u {
+        bar = first_bar(start, begin + thread, end, thread);
+    }
+{% endif %}
 
     for (var trip = 0u; trip < trips; trip++) {
         // From both ends in turn, so that sorted scores soon raise the bar.

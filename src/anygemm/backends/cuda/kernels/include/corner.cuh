@@ -23,6 +23,7 @@ struct Corner {
     const Parameters& p;
     const Task& task;
     const i64 row, col;
+    const int rows = before(p.m, row, 1 << 16), cols = before(p.n, col, 1 << 16);
 
     INLINE Corner(const Parameters& p, const Task& task, i64 row, i64 col) : p(p), task(task), row(row), col(col) {}
 
