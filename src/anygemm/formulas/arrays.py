@@ -119,7 +119,8 @@ def norm(is_centred: bool, has_weight: bool, has_bias: bool) -> Formula:
         if x.type == "float64":
             return finish((_standardised if is_centred else _over_rms)(x, count, eps), *given)
         with plain():
-            y = (singles.standardised if is_centred else singles.over_rms)(flushed(x), count, eps)
+            normalised = singles.standardised if is_centred else singles.over_rms
+            y = normalised(flushed(x), count, flushed(eps))
             return finish(flushed(y, _LEAST_NORMALISED), *given)
 
     def finish(y: Value, *given: Value) -> Value:

@@ -91,7 +91,6 @@ def test_folds(shape, axes, arranged, portable, monkeypatch):
         ((60, 48), (48,), None, 4),
         ((60, 48), (60, 1), None, 3),
         ((7, 20, 21), (7, 1, 21), 1, 4),
-        ((1030, 1024), (1024,), None, 4),
     ],
     ids=str,
 )

@@ -21,8 +21,6 @@ _BUSY = 1 << 17
 _FEW = 2048
 #: The most quads that a thread holds, and the most batches that it loops over in a pass.
 _HELD, _TRIPS = 8, 512
-#: The quads that a thread takes of a large array, if nothing is folded.
-_FLAT = 2
 
 
 @dataclass(frozen=True)
@@ -87,8 +85,7 @@ def plan(job: Job, converts_halves: bool = False) -> Plan:
     length = ceil_div(width, 4) * math.prod(axis.size for axis in inner[:-1])
 
     if not program.folds:
-        team, batch, held = THREADS, _FLAT if length >= _FLAT * _BUSY else 1, True
-        parts = ceil_div(length, team * batch)
+        team, batch, held, parts = THREADS, 1, True, ceil_div(length, THREADS)
     elif is_small:
         team, batch, held, parts, across = 8, 1, False, 1, False
     else:
@@ -151,8 +148,9 @@ Arranged = tuple[int, int, bool, int]
 
 
 def _along(count: int, length: int) -> Arranged:
-    # Folds across threads are slow, so each takes as many quads as the device can spare it.
-    batch = min(_HELD, max(count * length // _BUSY, ceil_div(length, THREADS), 1))
+    # A short row's time goes to the steps that it has once, so it gets few threads. A long row's
+    # goes to waiting for those steps, which more rows in flight can hide, so it gets few registers.
+    batch = min(_HELD if length <= THREADS else 4, max(count * length // _BUSY, 1))
     team = min(max(_power(ceil_div(length, batch)), min(8, _power(length))), THREADS)
     if length <= team * _HELD:
         return team, ceil_div(length, team), True, 1
