@@ -27,7 +27,8 @@ test-long: setup tools
 
 test-swiftshader: setup tools
 	VK_DRIVER_FILES=$(SWIFTSHADER) $(PYTEST) --adapter SwiftShader -k "not cpu and not cuda" \
-	    tests/backends/gpu tests/backends/wgsl tests/runtime/test_cases.py
+	    tests/backends/gpu tests/backends/wgsl tests/runtime/test_cases.py \
+	    tests/runtime/test_arithmetic.py::test_vectors tests/runtime/test_norms.py
 
 test-vulkan: setup $(LAVAPIPE)/bin/spirv-val
 	$(PIP) -e ".[vulkan]"

@@ -133,4 +133,7 @@ def test_arrays_that_span_buffers(paged):
     x[5:] += x[:-5]
     host[5:] += host[:-5]
     assert_same(x, host)
+    x[1:] = 2
+    host[1:] = 2
+    assert_same(x, host)
     assert indexing.extent(ag.asarray(wanted, device=paged)._tensor) == range(-90, 90)

@@ -7,7 +7,7 @@ import math
 from functools import cache, wraps
 
 from . import definitions, elementary, folds, singles, trace
-from .trace import Formula, Value, column, flushed, fold_add, fold_peak, plain, sqrt, where
+from .trace import STORED, Formula, Value, column, flushed, fold_add, fold_peak, plain, sqrt, where
 
 #: A norm divides by as little as 2^-16, so a subnormal on its way can grow to nearly this.
 _LEAST_NORMALISED = 2.0**-108
@@ -17,10 +17,11 @@ _LEAST_WEIGHTED = 2.0**-80
 
 @cache
 def bound(formula: Formula, dtype: str) -> Formula:
-    """With its loads and its store. Python's numbers arrive in the widest type of the arrays."""
+    """With its loads and its store. Python's numbers arrive in the widest type of the arrays, or
+    in the result's if there are none."""
 
     def whole(*arguments: Value) -> Value:
-        arrays = {x.type for x in arguments if x.op == "load"}
+        arrays = {x.type for x in arguments if x.op == "load"} or {STORED[dtype][1]}
         widest = next((type for type in ("float64", "float32") if type in arrays), "int32")
         is_index = [x.op == "load" and x.type == "int64" for x in arguments]
         types = ["int32" if it else widest for it in is_index]

@@ -138,8 +138,6 @@ def _arrays(inputs: Sequence[Any], out: Any) -> dict[str, Operand]:
     if out is not None:
         given["out"] = operands.hold(out, "out")
         check_out(out, given["out"])
-        if not named:
-            given["x"] = operands.hold(np.array(number(inputs[0], out.dtype.name), out.dtype), "x")
     return given
 
 
@@ -150,7 +148,7 @@ def _checked(ufunc: np.ufunc, operands: tuple[tuple[str, Layout], ...]) -> tuple
     if "int32" in types and (len(types) > 1 or ufunc not in _OF_ANY_TYPE):
         beside = f", which does not mix with {min(types - {'int32'})}" if len(types) > 1 else ""
         raise TypeError(f"an array in np.{ufunc.__name__} is int32{beside}; {_CAST}")
-    inputs = [x for role, x in operands if role != "out"]
+    inputs = [x.dtype for role, x in operands if role != "out"] or types
     try:
         shape = np.broadcast_shapes(*(x.shape for _, x in operands))
     except ValueError:
@@ -160,4 +158,4 @@ def _checked(ufunc: np.ufunc, operands: tuple[tuple[str, Layout], ...]) -> tuple
         raise ValueError(f"a result of shape {shape} cannot be written to one of {out.shape}")
     if out and out.repeats():
         raise ValueError("out is a broadcast or overlapping view; its elements must be distinct")
-    return reduce(dtypes.wider, [x.dtype for x in inputs]), Needs(tuple(types))
+    return reduce(dtypes.wider, inputs), Needs(tuple(types))

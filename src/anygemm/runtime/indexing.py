@@ -66,6 +66,9 @@ def assign(target: Tensor, value: Any) -> None:
         raise ValueError("the array is read-only, as is the one whose memory it shares")
     if target.layout.repeats():
         raise ValueError("the array is a broadcast or overlapping view, so it cannot be written")
+    if backend is not HOST and type(value) in (int, int if dtype == "int32" else float):
+        # An upload would cut short the device's batch of work.
+        return rows.write(arrays.same, [arithmetic.number(value, dtype)], target)
     source = operands.hold(value, "the value", dtype, cast=dtype).tensor
     if source.buffer is target.buffer and source.layout == target.layout:
         return  # As after x[1:] += y.

@@ -111,8 +111,10 @@ def _run_in_pieces(
     elif nbytes <= backend.largest_array:
         order = [*kept, *axes]
         dense = each(lambda x: x.view(stretched(x).layout.permute(order)).copy())
-        result = apply(formula, dense, out.layout.dtype, tuple(range(len(kept), len(shape))))
-        backend.copy(result, out.view(out.layout.permute(order)))
+        target = out.view(out.layout.permute(order))
+        result = backend.empty(Layout.dense(*target.layout[:2]))
+        _run(formula, dense, result, tuple(range(len(kept), len(shape))), frozenset())
+        backend.copy(result, target)
     else:
         # No kernel can reach all of this row. The host gives the same bits.
         result = apply(formula, each(lambda x: x.to(HOST)), out.layout.dtype, axes)
