@@ -4,7 +4,8 @@
 
 The model has all-MiniLM-L6-v2's sizes and seeded weights, and takes 64 x 128 tokens, some of which
 are padding. Both sides start from token ids on the host, and end with embeddings on the device.
-Times are by the wall clock, in a loop. The profile repeats each step in a loop of its own.
+Times are by the wall clock, in a loop. The profile repeats each step in a loop of its own, so the
+rest, which is the total less those, can be below zero.
 """
 
 import argparse
@@ -97,6 +98,8 @@ def report(work, device, peer):
         milliseconds(work, device.synchronize),
     )
     print(f"{device}: {ours:.2f} ms, PyTorch {theirs:.2f} ms, a speed of {theirs / ours:.2f}")
+    alone = milliseconds(work, device.synchronize, 1), milliseconds(peer, torch.cuda.synchronize, 1)
+    print("    one batch that is waited for: {:.2f} ms, PyTorch {:.2f} ms".format(*alone))
     for name, (call, count) in steps(work).items():
         each = milliseconds(call, device.synchronize, 30)
         ours -= count * each
