@@ -208,7 +208,7 @@ def test_a_forced_config_and_new_tables_are_noticed(native_gpu, monkeypatch):
     backend, [x], plans = native_gpu._backend, there(native_gpu, (24, 24)), []
     x @ x
     plan = backend.plan
-    monkeypatch.setattr(backend, "plan", lambda problem: plans.append(plan(problem)) or plans[-1])
+    monkeypatch.setattr(backend, "plan", lambda *given: plans.append(plan(*given)) or plans[-1])
     x @ x
     assert not plans
     config = next(it for it in backend.configs("fast") if it.tile[0] >= 8)

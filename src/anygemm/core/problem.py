@@ -57,7 +57,7 @@ class Numerics(NamedTuple):
     #: Whether the sums are multiplied by c and then by bias, as a cosine's are, and no more.
     scales: bool = False
     #: If this is 1 or -1, a GPU stores only those outputs which, times it, reach their row's value
-    #: in the buffer "bars", and sets their bits in "marks". Without c, alpha must then be 1.
+    #: in the buffer "bars", and sets their bits in "marks". Without c, both it and alpha are 1.
     sieve: int = 0
 
 

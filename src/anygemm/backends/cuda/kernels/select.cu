@@ -19,6 +19,16 @@ __shared__ Entry held[ROOM];
 __shared__ u32 count;
 __shared__ Key peaks[THREADS];
 
+// A first bar with no sort. Each of k groups of threads has an entry as good as the least of their peaks.
+INLINE Entry first_bar(const Entry (&seen)[ITEMS], u32 k) {
+    Key peak = 0, least = ~Key(0);
+    UNROLL for (u32 at = 0; at < ITEMS; ++at) peak = max(peak, seen[at].key);
+    atomicMax(&peaks[threadIdx.x * k / THREADS], peak);
+    __syncthreads();
+    for (u32 group = 0; group < k; ++group) least = min(least, peaks[group]);
+    return {least, 0};
+}
+
 // A bitonic sort of the first n, after which it fills up to k with empty places.
 INLINE void sort_held(u32 n, u32 k) {
     const u32 size = 1 << 32 - __clz(max(n, 2u) - 1);
@@ -62,38 +72,32 @@ extern "C" __global__ void __launch_bounds__(THREADS) select(const __grid_consta
     };
 {% if marked %}
     u32* const marks = reinterpret_cast<u32*>(p.marks) + start / 32;
-    const auto promises = [&](u32 item) { return marks[item] != 0; };
     const auto take = [&](u32 item) {
         u32 left = marks[item];
         while (left && offer(item * 32 + __ffs(left) - 1)) left &= left - 1;
         return (marks[item] = left) == 0;
     };
 {% else %}
-    const auto promises = [&](u32 item) { return fetch(item).beats(bar); };
     const auto take = offer;
-
-    // A first bar with no sort: each of k groups of threads has an entry as good as the least of their peaks.
-    if (k <= THREADS && !kept) {
-        Key peak = 0;
-        UNROLL for (u32 at = 0; at < ITEMS; ++at) {
-            const u32 item = begin + threadIdx.x + at * THREADS;
-            peak = max(peak, fetch(min(item, end - 1)).key & -Key(item < end));
-        }
-        atomicMax(&peaks[threadIdx.x * k / THREADS], peak);
-        __syncthreads();
-        bar.key = peaks[0];
-        for (u32 group = 1; group < k; ++group) bar.key = min(bar.key, peaks[group]);
-    }
 {% endif %}
 
     for (u32 trip = 0; trip < trips; ++trip) {
         // From both ends in turn, so that sorted scores soon raise the bar.
         const u32 first = begin + (trip % 2 ? trips - 1 - trip / 2 : trip / 2) * ITEMS * THREADS + threadIdx.x;
+        // A bit for each of the thread's items that is worth taking. No load waits for another.
         u32 pending = 0;
+{% if marked %}
         UNROLL for (u32 at = 0; at < ITEMS; ++at) {
             const u32 item = first + at * THREADS;
-            pending |= u32(promises(min(item, end - 1)) & item < end) << at;
+            pending |= u32(marks[min(item, end - 1)] != 0 & item < end) << at;
         }
+{% else %}
+        Entry seen[ITEMS];
+        UNROLL for (u32 at = 0; at < ITEMS; ++at) seen[at] = fetch(min(first + at * THREADS, end - 1));
+        UNROLL for (u32 at = 0; at < ITEMS; ++at) if (first + at * THREADS >= end) seen[at] = {};
+        if (trip == 0 && !kept && k <= THREADS) bar = first_bar(seen, k);
+        UNROLL for (u32 at = 0; at < ITEMS; ++at) pending |= u32(seen[at].beats(bar)) << at;
+{% endif %}
         for (;;) {
             while (pending && take(first + (__ffs(pending) - 1) * THREADS)) pending &= pending - 1;
             const bool full = __syncthreads_or(pending);

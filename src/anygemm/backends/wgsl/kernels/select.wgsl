@@ -76,25 +76,9 @@ fn take(start: u32, item: u32, bar: vec2u) -> bool {
 {% endif %}
 }
 
-// A bit for each of a thread's items that is worth taking. No load waits for another.
-fn screen(start: u32, first: u32, end: u32, bar: vec2u) -> u32 {
-    var found = 0u;
-{% for at in range(items) %}
-  {% set item = "min(first + %du * THREADS, end - 1u)" % at %}
-    found |= u32({{ "marks[start / 32u + %s] != 0u" % item if marked else "beats(fetch(start, %s), bar)" % item }}) << {{ at }}u;
-{% endfor %}
-    let inside = min((max(end, first) - first + THREADS - 1u) / THREADS, ITEMS);
-    return found & ((1u << inside) - 1u);
-}
-
 {% if not marked %}
-// A first bar with no sort: each of k groups of threads has an entry as good as the least of their peaks.
-fn first_bar(start: u32, first: u32, end: u32, thread: u32) -> vec2u {
-    var peak = 0u;
-  {% for at in range(items) %}
-    {% set item = "first + %du * THREADS" % at %}
-    peak = max(peak, fetch(start, min({{ item }}, end - 1u)).x * u32({{ item }} < end));
-  {% endfor %}
+// A first bar with no sort. Each of k groups of threads has an entry as good as the least of their peaks.
+fn first_bar(peak: u32, thread: u32) -> vec2u {
     atomicMax(&peaks[thread * p.k / THREADS], peak);
     workgroupBarrier();
     var least = 0xffffffffu;
@@ -148,16 +132,30 @@ fn sort_held(n: u32, thread: u32) {
 {% endif %}
     workgroupBarrier();
     var bar = select(vec2u(), held[p.k - 1u], kept > 0u);
-{% if not marked %}
-    if p.k <= THREADS && kept == 0u {
-        bar = first_bar(start, begin + thread, end, thread);
-    }
-{% endif %}
 
     for (var trip = 0u; trip < trips; trip++) {
         // From both ends in turn, so that sorted scores soon raise the bar.
         let first = begin + select(trip / 2u, trips - 1u - trip / 2u, trip % 2u == 1u) * ITEMS * THREADS + thread;
-        var pending = screen(start, first, end, bar);
+        // A bit for each of the thread's items that is worth taking. No load waits for another. Past
+        // the end they repeat its first item, or some other if it has none.
+        let inside = min((max(end, first) - first + THREADS - 1u) / THREADS, ITEMS);
+        let own = min(first, end - 1u);
+        var pending = 0u;
+{% for at in range(items) %}
+  {% set item = "select(own, first + %du * THREADS, %du < inside)" % (at, at) %}
+        let x{{ at }} = {{ "marks[start / 32u + %s]" % item if marked else "fetch(start, %s)" % item }};
+{% endfor %}
+{% if not marked %}
+        if trip == 0u && kept == 0u && p.k <= THREADS {
+            var peak = 0u;
+           {% for at in range(items) %} peak = max(peak, x{{ at }}.x);{% endfor +%}
+            bar = first_bar(select(0u, peak, inside > 0u), thread);
+        }
+{% endif %}
+{% for at in range(items) %}
+        pending |= u32({{ "x%d != 0u" % at if marked else "beats(x%d, bar)" % at }}) << {{ at }}u;
+{% endfor %}
+        pending &= (1u << inside) - 1u;
         loop {
             for (; pending != 0u; pending &= pending - 1u) {
                 if !take(start, first + firstTrailingBit(pending) * THREADS, bar) {

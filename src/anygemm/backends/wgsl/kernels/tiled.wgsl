@@ -152,6 +152,18 @@ vec4f({% for other in range(teams) %}held[own / 4u + ({{ at }}) / 4u + {{ other 
             }
         }
     }
+{% elif sieve and arithmetic == "fused" and "c" not in operands %}
+    // Nearly every row of sums fails the sieve, and is dropped with one branch and no wait of its own.
+  {% for i in range(tm) %}
+    let bar{{ i }} = vec4f(bar_of(min(task.row + row + {{ i // 4 * down * 4 + i % 4 }}u, p.m - 1u)));
+  {% endfor %}
+  {% for i in range(tm) %}
+    if any({% for j in range(runs_n) %}(s{{ i }}_{{ j }} >= bar{{ i }}){{ " | " if not loop.last }}{% endfor %}) {
+    {% for j in range(runs_n) %}
+        finish(task, task.row + row + {{ i // 4 * down * 4 + i % 4 }}u, task.col + col + {{ j * across * 4 }}u, s{{ i }}_{{ j }}, {{ run_n }}u);
+    {% endfor %}
+    }
+  {% endfor %}
 {% elif brief %}
   {% for i in range(tm) %}
     {% for j in range(runs_n) %}

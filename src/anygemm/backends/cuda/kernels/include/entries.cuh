@@ -28,12 +28,11 @@ struct alignas(2 * sizeof(Key)) Entry {
 
 INLINE Entry entry_of(const Parameters& p, Value value, u32 place) {
     const Key bits = reinterpret_cast<Key&>(value), flip = -Key(p.smallest);
-    if (place == LAST) return {};
 {% if listed == "int32" %}
-    return {bits ^ SIGN ^ flip, (LAST - place) * 2};
+    return {place == LAST ? 0 : bits ^ SIGN ^ flip, (LAST - place) * 2};
 {% else %}
     const Key ordered = (bits > SIGN ? ~bits : bits | SIGN) ^ flip;
-    return {value != value ? -Key(p.nan_first) : ordered, (LAST - place) * 2 + (bits == SIGN)};
+    return {place == LAST ? 0 : value != value ? -Key(p.nan_first) : ordered, (LAST - place) * 2 + (bits == SIGN)};
 {% endif %}
 }
 

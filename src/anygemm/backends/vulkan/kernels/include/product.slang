@@ -89,6 +89,8 @@ fn from_sheet(word: u32, thread: u32, sweep: u32) -> vec4u {
     return get_cell(word * SHEET + first + sweep * THREADS / QUADS * SHEET_PITCH + sweep * THREADS % QUADS);
 }
 
+{# The exact epilogue's steps are integer ones, for which no test on floats may speak. #}
+{% set sifts = sieve and config.words == 1 and (arithmetic == "fused" or "c" not in operands) %}
 {% set short = operands.out.vector and not activation %}
 {% set plain = short and config.words == 1 and "c" not in operands and "bias" not in operands and not sieve %}
 // Finishes a thread's quads of a sheet.
@@ -116,6 +118,19 @@ fn drain(task: Task, thread: u32, turn: u32) {
         return;
     }
 {% endif %}
+{% if sifts and "c" not in operands %}
+    // Few quads reach their bars, and those are found before the first branch.
+    var hits = 0u;
+    [ForceUnroll] for (var sweep = 0u; sweep < SWEEPS; sweep++) {
+        let bar = bar_of(min(first.x + place_of(sweep * THREADS).x, p.m - 1u));
+        hits |= u32(any(bitcast<vec4f>(from_sheet(0u, thread, sweep)) >= bar)) << sweep;
+    }
+    [loop] for (; hits != 0u; hits &= hits - 1u) {
+        let sweep = firstTrailingBit(hits);
+        let place = first + place_of(sweep * THREADS);
+        leave(task, place.x, place.y, { from_sheet(0u, thread, sweep) });
+    }
+{% else %}
     // A short epilogue is unrolled, with all its reads ahead of its first branch.
     const BATCH = {{ "SWEEPS" if short and arithmetic == "fused" and not plain else "1u" }};
     [loop] for (var sweep = 0u; sweep < SWEEPS; sweep += BATCH) {
@@ -128,10 +143,9 @@ fn drain(task: Task, thread: u32, turn: u32) {
             leave(task, place.x, place.y, words[item]);
         }
     }
+{% endif %}
 }
 
-{# The exact epilogue's steps are integer ones, for which no test on floats may speak. #}
-{% set sifts = sieve and config.words == 1 and (arithmetic == "fused" or "c" not in operands) %}
 {% if sifts %}
 {% include "include/sift.slang" %}
 
@@ -147,6 +161,9 @@ fn drain(task: Task, thread: u32, turn: u32) {
     }
     Slabs slabs = { ALoader(task, thread), BLoader(task, thread), task.k, task.k_end, 1u };
     slabs.fetch();
+{% if sifts %}
+    let own_bars = OwnBars(task, thread);
+{% endif %}
     slabs.advance();
 {% set ready = "before" if config.lag else "step" %}
 {% if config.lag %}
@@ -206,7 +223,7 @@ fn drain(task: Task, thread: u32, turn: u32) {
     }
 
 {% if sifts %}
-    let wanted = sift(task, thread, row, col, sums);
+    let wanted = sift(task, thread, row, col, own_bars, sums);
 {% endif %}
     [loop] for (var turn = 0u; turn < DOWN; turn++) {
 {% if sifts %}

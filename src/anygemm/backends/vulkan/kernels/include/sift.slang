@@ -13,20 +13,27 @@ func repeated<let layout : CoopMatMatrixLayout>(at: u32) -> Sums {
     return Sums.Load<layout>(room, at / 4u * PIECES, 0u);
 }
 
+// A thread's share of the bars. It is made before the products, which hide the wait.
+const ROUNDS = (TILE_M + THREADS - 1u) / THREADS;
+struct OwnBars {
+    f32 each[ROUNDS];
+
+    __init(Task task, u32 thread) {
+        [ForceUnroll] for (var at = 0u; at < ROUNDS; at++) {
+            each[at] = bar_of(min(task.row + thread + at * THREADS, p.m - 1u));
+        }
+    }
+}
+
 // A bit for each row of a subgroup's matrices, set if any subgroup has a score there that counts.
 [ForceInline]
-fn sift(task: Task, thread: u32, row: u32, col: u32, Sums sums[DOWN][ACROSS][SUMS]) -> u32 {
-    const ROUNDS = (TILE_M + THREADS - 1u) / THREADS;
-    f32 own[ROUNDS];
-    [ForceUnroll] for (var at = 0u; at < ROUNDS; at++) {
-        own[at] = bar_of(min(task.row + thread + at * THREADS, p.m - 1u));
-    }
+fn sift(task: Task, thread: u32, row: u32, col: u32, own: OwnBars, Sums sums[DOWN][ACROSS][SUMS]) -> u32 {
     workgroupBarrier();
     [ForceUnroll] for (var at = 0u; at < ROUNDS; at++) {
         let i = thread + at * THREADS;
         if i < TILE_M {
             // Inf keeps out the rows past the edge.
-            put_word(i, select(0x7f800000u, bitcast<u32>(own[at]), task.row + i < p.m));
+            put_word(i, select(0x7f800000u, bitcast<u32>(own.each[at]), task.row + i < p.m));
 {% if terms %}
             put_word(TILE_M + i, c_quad(task.c + c_at(min(task.row + i, p.m - 1u), 0u), 1u).x);
 {% endif %}
