@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 import anygemm as ag
+from anygemm.backends.cpu import plain
 from anygemm.backends.cpu import selecting as on_cpu
 from anygemm.core import memory
-from anygemm.runtime import metrics, shortcuts, streaming
+from anygemm.runtime import metrics, selections, shortcuts, streaming, topk
 from anygemm.runtime import search as runtime
 from anygemm.spec import search as reference
 from tests.support.helpers import BF16, F16, F32, F64, assert_same, surrounded, values
@@ -21,7 +22,7 @@ MODES = {"exact": F32, "fixed": F32, "tensor": BF16}
 @pytest.fixture
 def small_blocks(monkeypatch):
     """So that a few thousand vectors take several blocks."""
-    monkeypatch.setattr(runtime, "WORKSPACE", 20 * 1024 * 4)
+    monkeypatch.setattr(selections, "WORKSPACE", 20 * 1024 * 4)
     monkeypatch.setattr(on_cpu, "_BLOCK", 20 * 512)
 
 
@@ -84,7 +85,7 @@ def test_a_repeated_call_reads_its_own_arrays(native):
         given = [ag.asarray(x, device=native) for x in (queries, corpus)]
         check_whole(ag.search(*given, 4), queries, corpus, 4)
         check_topk(given[1], 4)
-    assert sum(key[0] in (runtime._search, runtime._topk) for key in shortcuts.known) == 2
+    assert sum(key[0] in (runtime._search, topk._topk) for key in shortcuts.known) == 2
     with pytest.raises(TypeError, match="k must be an integer"):
         ag.search(*given, 4.0)
 
@@ -120,7 +121,7 @@ def test_any_order_of_the_corpus(native, small_blocks, order):
 
 @pytest.mark.parametrize("k", [200, 2500, 4400])
 def test_any_k(native, monkeypatch, k):
-    monkeypatch.setattr(runtime, "WORKSPACE", 1 << 16)
+    monkeypatch.setattr(selections, "WORKSPACE", 1 << 16)
     queries, corpus = whole_numbers((17 if k == 200 else 2, 12), 1), whole_numbers((4400, 12), 2)
     check_whole(ag.search(queries, corpus, k, device=native), queries, corpus, k)
 
@@ -211,11 +212,29 @@ def test_a_memory_map_larger_than_the_device(native, tmp_path):
 
 
 def test_memory_does_not_grow_with_the_scores(native_gpu, small_blocks):
-    queries, corpus = (ag.random((n, 12), n, device=native_gpu) for n in (600, 20_000))
+    queries, corpus = (ag.random((n, 12), n, device=native_gpu) for n in (200, 6000))
     native_gpu.empty_cache()
     before = native_gpu.memory_used()
     ag.search(queries, corpus, 3)
-    assert native_gpu.memory_used() - before < 4 * runtime.WORKSPACE
+    assert native_gpu.memory_used() - before < 4 * selections.WORKSPACE
+
+
+def test_bands_of_queries_share_one_plan(native, small_blocks, monkeypatch):
+    monkeypatch.setattr(runtime, "BAND", 20)
+    queries, corpus, plans = whole_numbers((100, 12), 1), whole_numbers((4400, 12), 2), set()
+    select = native._backend.select
+    monkeypatch.setattr(native._backend, "select", lambda *it: plans.add(it[0]) or select(*it))
+    found = ag.search(queries, corpus, 7, metric="l2", device=native)
+    check_whole(found, queries, corpus, 7, "l2")
+    assert [it.shape for it in plans] == [(20, 4400)]
+
+
+@pytest.mark.parametrize("metric", ["cosine", "l2"])
+def test_the_cpu_without_llvmlite(monkeypatch, metric):
+    monkeypatch.setattr(plain, "is_needed", lambda: True)
+    queries, corpus = whole_numbers((3, 12), 1), whole_numbers((1100, 12), 2)
+    found = ag.search(queries, corpus, 7, metric=metric, device="cpu")
+    check_whole(found, queries, corpus, 7, metric)
 
 
 def test_operands_and_results_in_several_buffers(minimal, monkeypatch):

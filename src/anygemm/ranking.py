@@ -5,7 +5,9 @@ from typing import Any
 from .array import Array
 from .core.backend import Tensor
 from .device import Device
-from .runtime import search as runtime
+from .runtime.search import ranked
+from .runtime.selections import Found
+from .runtime.topk import topk as run_topk
 
 
 def search(
@@ -33,7 +35,7 @@ def search(
             order on every device and in any batch.
         device: By default the operands' device, then ANYGEMM_DEVICE, then the best for the job.
     """
-    return _wrapped(runtime.ranked(queries, corpus, k, metric, mode, device))
+    return _wrapped(ranked(queries, corpus, k, metric, mode, device))
 
 
 def topk(x: Any, k: int, *, largest: bool = True) -> tuple[Any, Any]:
@@ -42,10 +44,10 @@ def topk(x: Any, k: int, *, largest: bool = True) -> tuple[Any, Any]:
     They come best first. Of equal values the first wins, and NaN counts as the largest. It runs
     where x is: NumPy gives NumPy, and an `Array` gives `Array`s without a wait.
     """
-    return _wrapped(runtime.topk(x, k, largest))
+    return _wrapped(run_topk(x, k, largest))
 
 
-def _wrapped(found: runtime.Found) -> tuple[Any, Any]:
+def _wrapped(found: Found) -> tuple[Any, Any]:
     """Indices that are known to be in range can take rows with no wait for a check."""
     values, indices, choices = found
     if type(values) is not Tensor:

@@ -8,6 +8,8 @@ from .problem import Problem
 
 #: Indices are int32, and the largest stands for an empty place in a list.
 MOST_COLUMNS = 2**31 - 1
+#: More queries at once would make the blocks narrow, and each block reads all of their lists.
+BAND = 4096
 #: A block is at most this many times as wide as all before it, so few of its scores beat theirs.
 GROWTH = 3
 

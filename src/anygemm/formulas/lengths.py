@@ -5,7 +5,7 @@ A vector is first rounded as `fixed` rounds it, because that is all that a weigh
 mode keeps. The squares are then summed as integers, so their order cannot matter.
 """
 
-from .trace import Value, fold_peak, fold_small, maximum, plain, sqrt, where
+from .trace import Value, fold_peak, fold_small, maximum, minimum, plain, sqrt, where
 
 _INF, _NAN, _LEAST_NORMAL = 0x7F800000, 0x7FC00000, 1 << 23
 #: From these bits up, a magnitude is rounded to Inf.
@@ -26,7 +26,10 @@ def _squares(x: Value) -> tuple[Value, Value, Value]:
     shift = 0x4AFEFEFE - peak >> 23
     with plain():
         q = _scaled(bits, shift).view("float32") + 2**23 - 2**23
-        exact = fold_small((q * q * 2.0**-21).to("int32") + 1 >> 1)
+        # Each square over 2^22, with halves rounded up. A conversion takes CPUs twice as long.
+        square = (q * q).view("int32")
+        digits = (square & _LEAST_NORMAL - 1 | _LEAST_NORMAL) << 1
+        exact = fold_small((digits >> minimum(172 - (square >> 23), 31)) + 1 >> 1)
         high, low = (it.to("int32").to("float32") for it in (exact >> 24, exact & 2**24 - 1))
         total = high * 2**24 + low
     return total, shift - 11, peak < _TOO_LARGE

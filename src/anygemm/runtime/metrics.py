@@ -5,14 +5,17 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from ..backends.cpu import plain
 from ..core import dtypes
 from ..core.backend import Tensor
 from ..core.formats import STRIDED
 from ..core.layout import Layout
 from ..core.problem import Numerics, describe
+from ..core.selection import spans
 from ..formulas import lengths
 from ..formulas.trace import Formula
 from . import rows
+from .discovery import HOST
 from .streaming import GATHERED
 from .strips import Strips, columns
 
@@ -42,7 +45,7 @@ class Terms:
         self._packed, self._corpus = packed, corpus
 
     def of_queries(self, strip: Tensor) -> Tensor | None:
-        return self._formula and rows.apply(self._formula, [strip], "float32", (0,))
+        return self._formula and _terms(self._formula, strip)
 
     def of_corpus(self, start: int, stop: int, strip: Tensor) -> Tensor | None:
         if not self._formula or self._packed is None:
@@ -57,9 +60,7 @@ class Terms:
         terms = backend.empty(Layout.dense("float32", (1, corpus.whole.layout.shape[1])))
         for start, stop, strip in corpus.each(max(corpus.fitting(GATHERED), 32)):
             values = strip if strip.layout.format is STRIDED else self._values(strip)
-            backend.copy(
-                rows.apply(formula, [values], "float32", (0,)), columns(terms, start, stop)
-            )
+            backend.copy(_terms(formula, values), columns(terms, start, stop))
         return terms
 
     def _values(self, strip: Tensor) -> Tensor:
@@ -74,3 +75,13 @@ class Terms:
             problem = describe(identity, strip.layout, values.layout, None, None, numerics, False)
             backend.run(problem, {"a": line.buffer, "b": strip.buffer, "out": values.buffer})
         return values
+
+
+def _terms(formula: Formula, strip: Tensor) -> Tensor:
+    if strip.backend is not HOST or not plain.is_needed():
+        return rows.apply(formula, [strip], "float32", (0,))
+    from ..spec import search  # late, because it loads ml_dtypes
+
+    vectors, which = HOST.download(strip).T, int(formula is lengths.inverse)
+    parts = [search.lengths(vectors[slice(*it)])[which] for it in spans(len(vectors), 1024)]
+    return HOST.upload(np.concatenate(parts)[None])

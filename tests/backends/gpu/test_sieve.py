@@ -7,6 +7,7 @@ import anygemm as ag
 from anygemm.backends.gpu import selecting
 from anygemm.backends.gpu.families.lanes import Lanes
 from anygemm.core.modes import MODES
+from anygemm.runtime import discovery
 from tests.support.forcing import configs, force
 from tests.support.helpers import F16, F32, surrounded
 from tests.support.search import METRICS, check_whole, whole_numbers
@@ -34,20 +35,18 @@ def cases():
     """Every config on a card. A software driver gets the first of each family."""
     for name in "cuda", "webgpu", "vulkan":
         for mode in MODES:
-            seen = set()
+            seen, card = set(), any(it.accelerated for it in discovery.find(name).backends)
             for at, config in enumerate(configs(name, mode)):
-                if not isinstance(config, Lanes) and config.family != "dmma":
-                    first = config.family not in seen
+                is_other = isinstance(config, Lanes) or config.family == "dmma"
+                if not is_other and (card or config.family not in seen):
                     seen.add(config.family)
                     text = f"{name}-{mode}-{config}".replace(" ", ",")
-                    yield pytest.param(name, mode, config, METRICS[at % 3], first, id=text)
+                    yield pytest.param(name, mode, config, METRICS[at % 3], id=text)
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(("gpu", "mode", "config", "metric", "first"), [*cases()], indirect=["gpu"])
-def test_config(gpu, mode, config, metric, first):
-    if not (first or gpu._backend.accelerated):
-        pytest.skip("a software driver takes minutes to compile them all")
+@pytest.mark.parametrize(("gpu", "mode", "config", "metric"), [*cases()], indirect=["gpu"])
+def test_config(gpu, mode, config, metric):
     check(gpu, config, mode, metric)
 
 

@@ -111,8 +111,8 @@ def _keys(x: np.ndarray, order: Order) -> np.ndarray:
         return ~x if order.largest else x.copy()
     bits = x.view(f"i{x.itemsize}")
     extremes = np.iinfo(bits.dtype)
-    keys = bits & extremes.max
-    keys = np.where((bits < 0) == order.largest, keys, -keys)
+    sizes = bits & extremes.max
+    keys: np.ndarray = np.where((bits < 0) == order.largest, sizes, -sizes)
     keys[np.isnan(x)] = extremes.min if order.nan_first else extremes.max
     return keys
 
@@ -127,4 +127,5 @@ def _least(keys: np.ndarray, k: int) -> np.ndarray:
         unique.partition(k - 1, axis=1)
         unique = unique[:, :k]
     unique.sort(axis=1)
-    return unique[:, :k] & 0xFFFFFFFF
+    unique &= 0xFFFFFFFF
+    return unique[:, :k]

@@ -8,6 +8,7 @@ score of a block, so no order of the data can overflow anything, and the host ne
 
 import math
 from collections.abc import Callable, Iterator
+from itertools import count
 from typing import Any, NamedTuple
 
 from ...core.dtypes import ITEMSIZE
@@ -21,8 +22,6 @@ from .launch import Kernel, Launch, Plan
 
 #: With fewer rows, the scores are small beside the operand that they come from.
 SIEVED_ROWS = 16
-#: More rows would make the blocks narrow, and each block reads all of their lists.
-BAND = 4096
 #: The columns whose scores set the first bars.
 _SAMPLE = 1024
 #: A workgroup's columns. In the worst order, more would bring a thread near `family.MOST_TRIPS`.
@@ -83,10 +82,9 @@ class _Planner:
         # Long lists are sorted in the workspace, so each score needs room for two entries more.
         most = max(workspace // (4 if self.is_short else 20), 1)
         narrowest = round_up(min(max(4 * k, _SAMPLE), n, most), 32)
-        if isinstance(scores, Problem):
-            band = _whole_tiles(min(BAND, most // narrowest))
-        else:
-            band = max(most // min(n, max(most, narrowest)), 1)
+        # An array's rows are taken whole if they can be, since it needs no room for its scores.
+        band = most // (narrowest if isinstance(scores, Problem) else n)
+        band = m if band >= m else _whole_tiles(band)
         for top, bottom in spans(m, band):
             best = results(slice(top, bottom))
             widest = max(_whole_tiles(most // (bottom - top)), narrowest)
@@ -138,15 +136,14 @@ class _Planner:
             yield from self._sort(scores, first, best)
             return
         (m, _), k = scores.layout.shape, self.selection.k
-        for turn in range(64):
+        for turn in count():
             n = scores.layout.shape[1]
             segment = self._segment(m, n, source)
             if n <= segment:
                 yield self._select(scores, source, segment, first, best, first > 0, stale)
                 return
-            lists = Rows.temporary(
-                f"lists {turn % 2}", best.layout.dtype, m, ceil_div(n, segment) * k
-            )
+            length = ceil_div(n, segment) * k
+            lists = Rows.temporary(f"lists {turn % 2}", best.layout.dtype, m, length)
             yield Plan((), lists.sizes)
             yield self._select(scores, source, segment, first, lists)
             scores, source = lists, "lists"
