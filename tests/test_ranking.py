@@ -126,6 +126,23 @@ def test_any_k(native, monkeypatch, k):
     check_whole(ag.search(queries, corpus, k, device=native), queries, corpus, k)
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("seed", range(12))
+def test_any_search(device, monkeypatch, seed):
+    rng = np.random.default_rng(seed)
+    m, depth, n = (int(most ** rng.random()) + 1 for most in (300, 70, 50_000))
+    m = min(m + 16 * (seed % 2), 10**6 // n)
+    k, metric = int(n ** rng.random()), METRICS[seed % 3]
+    queries, corpus = whole_numbers((m, depth), seed), whole_numbers((n, depth), seed + 1, most=99)
+    if seed % 4 == 1:
+        corpus = corpus[np.argsort(corpus @ queries[0])]
+    monkeypatch.setattr(selections, "WORKSPACE", max(int(rng.random() ** 3 * 8 * m * n), 1 << 15))
+    given = [np.asarray(x, order=rng.choice(["C", "F"])) for x in (queries, corpus)]
+    given[1] = ag.asarray(given[1][::-1], device=device)[::-1] if rng.random() < 0.5 else given[1]
+    check_whole(ag.search(*given, k, metric=metric, device=device), queries, corpus, k, metric)
+    check_topk(ag.asarray(queries @ corpus.T, device=device), k, largest=seed % 2 == 0)
+
+
 def test_float64_and_mixed_types(native):
     wide = F64 if F64 in native.dtypes else F32
     for first, second in (wide, wide), (F32, F16):

@@ -26,7 +26,7 @@ def _squares(x: Value) -> tuple[Value, Value, Value]:
     shift = 0x4AFEFEFE - peak >> 23
     with plain():
         q = _scaled(bits, shift).view("float32") + 2**23 - 2**23
-        # Each square over 2^22, with halves rounded up. A conversion takes CPUs twice as long.
+        # Each square over 2^22, with halves rounded up. On CPUs a conversion is slower.
         square = (q * q).view("int32")
         digits = (square & _LEAST_NORMAL - 1 | _LEAST_NORMAL) << 1
         exact = fold_small((digits >> minimum(172 - (square >> 23), 31)) + 1 >> 1)
