@@ -92,6 +92,14 @@ def check_variant(gpu, config, variant):
         check(gpu, config, shape, **keywords)
 
 
+@pytest.mark.parametrize("config", [*FAMILIES, *SHARING], ids=str)
+def test_aligned_terms_beside_a_ragged_result(native_gpu, config):
+    a, b, c, bias = values((40, 20), 1), values((20, 37), 2), values((40, 37), 3), values(37, 4)
+    with force(native_gpu, config):
+        result = ag.matmul(a, b, c=surrounded(c, native_gpu).view, bias=bias)
+    assert_close(result, a, b, c=c, bias=bias)
+
+
 @each_config("fast", ["minimal"])
 def test_config_within_default_limits(gpu, config):
     check(gpu, config, sizes(config), "NT", activation="relu6")

@@ -16,9 +16,11 @@ from tests.support.search import METRICS, check_whole, whole_numbers
 def check(gpu, config, mode, metric, splits=1):
     """Ragged tiles each way, in a first block and then two with the sieve."""
     m, dtype = max(config.task[0] + 3, selecting.SIEVED_ROWS), F16 if config.native else F32
-    dtype = {"dmma": F64}.get(config.family, F16 if mode == "tensor" else dtype)
+    dtype = F16 if mode == "tensor" else dtype
+    if config.family == "dmma":  # Its cosines are rounded once, and so have other bits.
+        dtype, metric = F64, "l2"
     depth = 64 if config.decodes else 40 if splits == 1 else 2 * config.step + 8
-    queries, corpus = whole_numbers((m, depth), 1, dtype), whole_numbers((1316, depth), 2, dtype)
+    queries, corpus = whole_numbers((m, depth), 1, dtype), whole_numbers((1317, depth), 2, dtype)
     # A quantised block that holds 127 has a scale of 1, and keeps its values.
     corpus[-1] = queries[-1]
     corpus[:, ::32], corpus[700, 1] = 127, 0 if config.decodes else np.nan

@@ -4,6 +4,7 @@
 {% set run_m, run_n = [tm, 4] | min, [tn, 4] | min %}
 {% set runs_m, runs_n = tm // run_m, tn // run_n %}
 {% set crosses = teams > 1 or (config.per_round and not operands.out.vector and not guard) %}
+{% set singly = crosses and not operands.out.vector %}
 {% set sides = [
     dict(name="a", access=operands.a, lines=bm, along_k=operands.a.by_rows, first="task.row", end="p.m"),
     dict(name="b", access=operands.b, lines=bn, along_k=not operands.b.by_rows, first="task.col", end="p.n"),

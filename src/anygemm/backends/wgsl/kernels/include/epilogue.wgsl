@@ -41,7 +41,12 @@ fn activate(bits: vec4u) -> vec4u {
 {% set sums = "vec4u" if arithmetic == "integer" else "vec4f" %}
 // Finishes `count` neighbouring outputs of a row, which must lie inside the matrix.
 fn complete(task: Task, row: u32, col: u32, sums: {{ sums }}, count: u32) {
-{% set c, bias = "c_quad(task.c + c_at(row, col), count)", "bias_quad(task.bias + bias_at(row, col), count)" %}
+{# A vector load takes the whole aligned quad, of which a lone output may be any lane. #}
+{% macro term(role) -%}
+  {% set quad = "%s_quad(task.%s + %s_at(row, col), count)" % (role, role, role) %}
+  {{- "vec4u(%s[col %% 4u])" % quad if singly is defined and singly and operands[role].vector else quad }}
+{%- endmacro %}
+{% set c, bias = term("c") if "c" in operands else "", term("bias") if "bias" in operands else "" %}
 {% if scales and arithmetic == "fused" %}
     let y = bitcast<vec4u>(sums * bitcast<vec4f>({{ c }}) * bitcast<vec4f>({{ bias }}));
 {% elif scales %}
