@@ -125,7 +125,8 @@ def asarray(x: Any, *, dtype: DTypeLike | None = None, device: str | Device | No
     if not tensor.backend.holds(wanted):
         tensor = tensor.to(backend)
     if wanted != tensor.layout.dtype:
-        tensor = arithmetic.converted(tensor, wanted)
+        has_integers = "int32" in (wanted, tensor.layout.dtype)
+        tensor = arithmetic.converted(tensor, wanted) if has_integers else tensor.copy(wanted)
     is_seen = wanted == "int32" and tensor.backend is discovery.HOST is not backend
     bounds, tensor = indexing.extent(tensor) if is_seen else None, tensor.to(backend)
     return x if isinstance(x, Array) and tensor is x._tensor else Array._of(tensor, bounds)

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable
-from typing import Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -100,7 +100,9 @@ class _OnDevice(Resident):
             return function(hollow, *given[1:], **{k: v for k, v in keywords.items() if k != "a"})
         if function in (np.matrix_transpose, np.linalg.matrix_transpose) and type(self) is Array:
             return self.mT
-        self._refuse(f"np.{function.__name__}")
+        if hasattr(type(self), name := function.__name__):
+            raise TypeError(f"np.{name} does not take an ag.Array; use x.{name}(), or x.numpy()")
+        self._refuse(f"np.{name}")
 
     def __reduce__(self) -> NoReturn:
         self._refuse("pickle or copy")
@@ -280,6 +282,12 @@ class Array(_OnDevice):
             f"an ag.Array has only what is needed between products, so {what} does not take it; "
             "bring it to the host with .numpy()"
         )
+
+    if not TYPE_CHECKING:  # A checker would take it to allow any attribute.
+
+        def __getattr__(self, name: str) -> NoReturn:
+            advice = "; bring it to the host with .numpy()" * hasattr(np.ndarray, name)
+            raise AttributeError(f"an ag.Array has no attribute {name!r}{advice}")
 
     def _no_operator(self, *_: object) -> NoReturn:
         self._refuse("this operator")

@@ -158,6 +158,42 @@ def test_astype_and_copy_make_new_arrays(native):
     assert_same(x, host.T)
 
 
+@pytest.mark.parametrize(("given", "wanted"), [(F32, F16), (F16, F32), (BF16, F16)], ids=str)
+def test_a_cast_gives_the_one_nan(given, wanted, native):
+    x = ag.asarray(np.array([-np.nan, np.nan, 2], given), device=native)
+    out = ag.zeros(3, wanted, device=native)
+    out[:] = x
+    for result in out, x.astype(wanted):
+        assert_same(result, np.array([np.nan, np.nan, 2], wanted))
+
+
+def test_a_cast_to_16_bits_rounds_once(native):
+    ties = np.array([257 << 16, 259 << 22, 257 << 15, 257])
+    near = np.concatenate([sign * ties + step for sign in (1, -1) for step in (-1, 0, 1)])
+    unit = 2.0 ** (np.frexp(near)[1] - 8)
+    expected = (np.round(near / unit) * unit).astype(BF16)
+    assert_same(ag.asarray(near, device=native).astype(BF16), expected)
+    if F64 in native.dtypes:
+        ties = np.array([1 + 2.0**-11, 1 + 3 * 2.0**-11, 2.0**-25, 65520, np.inf, 1e300, 0])
+        near = np.outer(ties, [1, 1 + 2**-40, 1 - 2**-40, -1 - 2**-40, -1 + 2**-40])
+        assert_same(ag.asarray(near, device=native).astype(F16), near.astype(F16))
+
+
+@pytest.mark.long
+def test_a_thread_that_flushes_gets_the_same_bits():
+    import torch
+
+    host = awkward(1000, 0)
+    x, expected = ag.asarray(host, device="cpu"), host + host
+    assert torch.set_flush_denormal(True)
+    try:
+        result, still_flushes = x + x, not np.float32(1e-38) * np.float32(0.5)
+    finally:
+        torch.set_flush_denormal(False)
+    assert still_flushes
+    assert_equal(result, expected)
+
+
 def assert_reduces(name, x, host, **keywords):
     result = getattr(x, name)(**keywords)
     if name in ("sum", "mean"):
@@ -201,6 +237,7 @@ def test_a_sum_depends_on_neither_order_nor_device(native):
 
 
 def test_more_axes_than_a_kernel_walks(native):
+    assert float((ag.zeros((1,) * 64, device=native) + 2).sum()) == 2
     x = Framed(values((2,) * 10), native, seed=1)
     y = Framed(values((2, 1) * 5, 1), native, seed=2)
     assert_reduces("max", x.view, x.host, axis=(0, 2, 3, 5, 7, 9))
@@ -227,8 +264,12 @@ def test_len_float_transpose_and_zeros(native):
     [
         (lambda x: x + x.T, ValueError, "(4, 6) and (6, 4) do not broadcast"),
         (lambda x: operator.iadd(x[0], x), ValueError, "(4, 6) cannot be written to one of (6,)"),
-        (lambda x: x + np.arange(6), TypeError, "int32, which does not mix with float32; cast"),
+        (lambda x: x + np.arange(6), TypeError, "integers, which do not mix with float32"),
         (lambda x: x * (np.arange(6) > 2), TypeError, "is bool"),
+        (lambda x: np.add(x.argmax(0), 1, out=np.arange(6)), TypeError, "out is int64"),
+        (lambda x: x.std(), AttributeError, ".numpy()"),
+        (lambda x: np.sum(x), TypeError, "x.sum()"),
+        (lambda x: x.sum(1.0), TypeError, "integer"),
         (lambda x: x + 1j, TypeError, "complex"),
         (lambda x: x + "1", TypeError, "array of numbers"),
         (lambda x: x + None, TypeError, "array of numbers"),

@@ -5,6 +5,7 @@ import pytest
 
 import anygemm as ag
 from anygemm.backends.webgpu.device import WebGpu
+from anygemm.core.backend import Tensor
 from anygemm.runtime import discovery, indexing
 from tests.support.arrays import Framed, assert_equal, awkward
 from tests.support.helpers import BF16, F16, F32, assert_same, values
@@ -31,6 +32,16 @@ def test_rows_of_any_view_keep_their_bits(dtype, device):
         for key in wanted, wanted.tolist(), Framed(wanted, device, seed).view:
             expected = table.host[np.asarray(key, I32)]
             assert_same(table.view[key], expected)
+
+
+@pytest.mark.parametrize("axes", [3, 4, 5])
+def test_only_a_table_of_many_axes_is_copied(axes, native, monkeypatch):
+    table, copies = Framed(values((3,) * axes), native), []
+    view, copy = table.view.T, Tensor.copy
+    monkeypatch.setattr(Tensor, "copy", lambda *given: copies.append(1) or copy(*given))
+    taken = view[np.array([2, 0], ">i4")]
+    assert len(copies) == (axes == 5)
+    assert_same(taken, table.host.T[[2, 0]])
 
 
 def test_other_indices_may_follow(native):

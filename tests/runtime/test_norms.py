@@ -48,6 +48,11 @@ def test_hard_rows(name, truth, absolute, length, native):
     assert_same(result[3:4], function(host[3:4]))
 
 
+def test_equal_values_give_zeros_however_small_eps_is(native):
+    x = ag.asarray(np.full(7, 3e38, F32), device=native)
+    assert_same(ag.layer_norm(x, eps=1e-30), np.zeros(7, F32))
+
+
 def test_softmax_along_any_axis_of_any_view(native):
     for seed in range(20):
         rng = np.random.default_rng(seed)

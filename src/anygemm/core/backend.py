@@ -45,6 +45,11 @@ class Tensor(NamedTuple):
     def to(self, backend: "Backend") -> "Tensor":
         return self if backend is self.backend else backend.upload(self.backend.download(self))
 
+    def reshaped(self, shape: Shape) -> "Tensor":
+        """A view if it can be."""
+        layout = self.layout.reshape(shape)
+        return self.copy().reshaped(shape) if layout is None else self.view(layout)
+
     def copy(self, dtype: str | None = None) -> "Tensor":
         """A new row-major tensor with the same values."""
         target = self.backend.empty(Layout.dense(dtype or self.layout.dtype, self.layout.shape))
@@ -134,7 +139,7 @@ class Backend(ABC):
 
     @abstractmethod
     def take(self, table: Tensor, indices: Tensor, target: Tensor) -> None:
-        """Copy a matrix's rows to those of another. An index that names no row leaves its own."""
+        """Copy rows of one to three axes to `target`. An index out of range is skipped."""
 
     @abstractmethod
     def overlaps(self, first: Tensor, second: Tensor) -> bool:

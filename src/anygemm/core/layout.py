@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -164,14 +165,22 @@ class Layout(NamedTuple):
 def _position(index: Any, size: int) -> int:
     if isinstance(index, bool | np.bool_) or not hasattr(index, "__index__") or np.ndim(index):
         raise TypeError(
-            "an ag.Array takes integers, slices, None and ... as indices, and to read rows, an "
-            f"array of integers in first place, but not this {type(index).__name__}; "
-            "for more, index .numpy()"
+            f"an ag.Array does not take this {type(index).__name__} as an index; it takes "
+            "integers, slices, None and ..., and, only to read and only in first place, an array of "
+            "integers; for more, index .numpy()"
         )
     position = operator.index(index)
     if not -size <= position < size:
         raise IndexError(f"index {position} is out of bounds for an axis of size {size}")
     return position % size
+
+
+def joint_shape(*shapes: Shape) -> Shape | None:
+    """What they broadcast to, if they do. Unlike NumPy's, this takes any size and any axes."""
+    axes = [{*sizes} - {1} for sizes in zip_longest(*(x[::-1] for x in shapes), fillvalue=1)]
+    if any(len(sizes) > 1 for sizes in axes):
+        return None
+    return tuple([max(sizes, default=1) for sizes in reversed(axes)])
 
 
 def merge_axes(shape: Shape, operands: Sequence[Shape]) -> list[tuple[int, Shape]]:

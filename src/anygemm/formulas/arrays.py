@@ -7,7 +7,19 @@ import math
 from functools import cache, wraps
 
 from . import definitions, elementary, folds, singles, trace
-from .trace import STORED, Formula, Value, column, flushed, fold_add, fold_peak, plain, sqrt, where
+from .trace import (
+    HALVES,
+    STORED,
+    Formula,
+    Value,
+    column,
+    flushed,
+    fold_add,
+    fold_peak,
+    plain,
+    sqrt,
+    where,
+)
 
 #: A norm divides by as little as 2^-16, so a subnormal on its way can grow to nearly this.
 _LEAST_NORMALISED = 2.0**-108
@@ -39,6 +51,21 @@ def _in_float64(twin: Formula) -> Formula:
 
 def same(x: Value) -> Value:
     return x
+
+
+@cache
+def cast(dtype: str) -> Formula:
+    """A store reaches 16 bits by way of float32. Rounding to odd there prevents a false tie."""
+
+    def formula(x: Value) -> Value:
+        if x.type == "int32":
+            return where(((x >> 24) + 1 & -2).equals(0), x, (x | (x & 255) + 255) & -256)
+        near = x.to("float32")
+        back, bits = near.to("float64"), near.view("int32")
+        odd = (where(abs(x) < abs(back), bits - 1, bits) | 1).view("float32")
+        return where(back.equals(x), near, odd)
+
+    return lambda x: formula(x) if dtype in HALVES and x.type != "float32" else x
 
 
 @_in_float64(elementary.exp)

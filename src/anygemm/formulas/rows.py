@@ -7,9 +7,7 @@ from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from ..core.layout import Shape, merge_axes
+from ..core.layout import Shape, joint_shape, merge_axes
 from .program import Program, schedule, trace
 from .trace import Formula, to_float32
 
@@ -91,6 +89,13 @@ def dense_like(shape: Shape, strides: Shape) -> Shape:
     return tuple(dense[order.index(axis)] for axis in range(len(shape)))
 
 
+def joint(views: Sequence[View]) -> Shape:
+    shapes = [x.shape for x in views]
+    if (shape := joint_shape(*shapes)) is None:
+        raise ValueError(f"the shapes {' and '.join(map(str, shapes))} do not broadcast together")
+    return shape
+
+
 def _folded(axes: Sequence[int], ndim: int) -> set[int]:
     if not all(-max(ndim, 1) <= axis < max(ndim, 1) for axis in axes):
         raise IndexError(f"the axes {tuple(axes)} are out of range for {ndim} dimensions")
@@ -120,7 +125,7 @@ def shapes(
     formula: Formula, arguments: Sequence[View], results: Sequence[View], axes: Sequence[int]
 ) -> list[Shape]:
     """Those of the results. The shapes that they come with only join the broadcast."""
-    shape = np.broadcast_shapes(*(x.shape for x in (*arguments, *results)))
+    shape = joint((*arguments, *results))
     folded = _folded(axes, len(shape))
     program = _schedule(formula, arguments, results, _varying(arguments, shape, folded))
     each_row = tuple(1 if axis in folded else size for axis, size in enumerate(shape))
@@ -132,7 +137,7 @@ def plan(
 ) -> Rows:
     """For a typed formula. The arrays broadcast, and a row lies along `axes`."""
     views = [*arguments, *results]
-    shape = np.broadcast_shapes(*(x.shape for x in views))
+    shape = joint(views)
     folded = _folded(axes, len(shape))
     program = _schedule(formula, arguments, results, _varying(views, shape, folded))
     kept = set(range(len(shape))) - folded

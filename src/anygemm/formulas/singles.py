@@ -320,7 +320,7 @@ def _normalised(x: Value, reach: Value, count: Value, eps: Value, scale: Operand
 
     All is first brought near 1, so no square overflows or vanishes.
     """
-    least = flushed(sqrt(abs(eps)) * scale)
+    least = flushed(sqrt(abs(eps)) * scale, instead=where(eps.equals(0), 0, 2.0**-125))
     shrink = power_of_two(-_clamp(exponent(maximum(reach, least)), -126, 126))
     x, least = x * shrink, least * shrink
     high, low = _scaled_sum(x * x, 2**18)

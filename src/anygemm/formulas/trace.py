@@ -190,12 +190,12 @@ def plain() -> Iterator[None]:
         _plain.reset(token)
 
 
-def flushed(x: Value, least: float = 2.0**-125) -> Value:
-    """Among `plain` steps, 0 for any x below `least` in size. Elsewhere it is x.
+def flushed(x: Value, least: float = 2.0**-125, instead: Operand = 0) -> Value:
+    """Among `plain` steps, `instead` for any x below `least` in size. Elsewhere it is x.
 
     Devices differ on a result that is rounded up to 2^-126, so that is below `least` too.
     """
-    return where(abs(x) < least, 0, x) if _plain.get() else x
+    return where(abs(x) < least, instead, x) if _plain.get() else x
 
 
 def where(condition: Value, yes: Operand, no: Operand) -> Value:

@@ -4,14 +4,13 @@ import math
 import numbers
 from collections.abc import Collection, Iterable
 from functools import lru_cache
-from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..core import dtypes, host
 from ..core.backend import Backend, Tensor
-from ..core.layout import Layout, Shape
+from ..core.layout import Layout, Shape, joint_shape
 from ..core.modes import MODES
 from ..core.problem import ACTIVATIONS, DEFINED_ACTIVATIONS, Numerics
 from .discovery import HOST, Needs
@@ -235,7 +234,7 @@ def _result_shape(shapes: dict[str, Shape], gemv: bool) -> Shape:
         raise ValueError(f"matmul takes no scalars, but {both}; scale with alpha=")
     if a[-1] != b[-2:][0]:
         raise ValueError(f"{both}: the inner sizes, {a[-1]} and {b[-2:][0]}, must be equal")
-    batch = _broadcast(a[:-2], b[:-2])
+    batch = joint_shape(a[:-2], b[:-2])
     if batch is None:
         raise ValueError(f"{both}: the batch axes, {a[:-2]} and {b[:-2]}, do not broadcast")
     shape = batch + a[-2:-1] + b[1:][-1:]
@@ -247,19 +246,11 @@ def _result_shape(shapes: dict[str, Shape], gemv: bool) -> Shape:
             f"bias is {shapes['bias']} but must be {columns}, one value for each {each}; "
             "pass any other term as c="
         )
-    if _broadcast(shapes.get("c", ()), shape) != shape:
+    if joint_shape(shapes.get("c", ()), shape) != shape:
         raise ValueError(f"c is {shapes['c']}, which does not broadcast to the result, {shape}")
     if shapes.get("out", shape) != shape:
         raise ValueError(f"out is {shapes['out']} but the result is {shape}")
     return shape
-
-
-def _broadcast(first: Shape, second: Shape) -> Shape | None:
-    """Unlike NumPy's, this takes shapes too large to allocate, which get an error of their own."""
-    pairs = list(zip_longest(first[::-1], second[::-1], fillvalue=1))[::-1]
-    if any(1 not in pair and pair[0] != pair[1] for pair in pairs):
-        return None
-    return tuple(y if x == 1 else x for x, y in pairs)
 
 
 def _result_dtype(types: dict[str, str], out_dtype: str | None) -> str:

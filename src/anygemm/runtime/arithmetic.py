@@ -13,6 +13,7 @@ from ..core import dtypes, interrupts
 from ..core.backend import Tensor
 from ..core.layout import Layout, Shape
 from ..formulas import arrays, trace
+from ..formulas.rows import View, joint
 from ..formulas.trace import Formula
 from . import discovery, operands, rows
 from .arguments import check_out, home_of
@@ -92,20 +93,22 @@ def axes_of(axis: Any, shape: Shape) -> Shape:
     """In rising order. None means all of them."""
     if axis is None:
         return tuple(range(len(shape)))
-    return tuple(sorted(normalize_axis_tuple(axis, len(shape))))
+    axes = axis if isinstance(axis, tuple | list) else operator.index(axis)
+    return tuple(sorted(normalize_axis_tuple(axes, len(shape))))
 
 
 def converted(x: Tensor, dtype: str) -> Tensor:
     """A new row-major tensor. Floats become integers by truncation, and saturate."""
     discovery.choose(None, x.backend, Needs((dtype,)))
-    if (dtype == "int32") == (x.layout.dtype == "int32"):
-        return x.copy(dtype)
-    return rows.apply(arrays.same, [x], dtype)
+    # A copy could cast floats too, but each device would make its own NaN.
+    return x.copy() if dtype == x.layout.dtype else rows.apply(arrays.cast(dtype), [x], dtype)
 
 
 def is_number(x: Any) -> bool:
     """NumPy's scalars count as Python's, or `x / np.sqrt(2)` would be a float64."""
-    return isinstance(x, float | int) or (isinstance(x, np.generic) and x.dtype.kind in "biufV")
+    if isinstance(x, np.generic):
+        return x.dtype.kind in "biu" or bool(dtypes.name_of(x.dtype))
+    return isinstance(x, float | int)
 
 
 def number(x: Any, dtype: str) -> float:
@@ -126,17 +129,14 @@ def _narrowed(x: float, dtype: str) -> float:
 
 def _arrays(inputs: Sequence[Any], out: Any) -> dict[str, Operand]:
     """By role, those that are not numbers. A list takes the type of the floats beside it."""
-    given, named = (
-        {},
-        [(role, x) for role, x in zip("xy", inputs, strict=False) if not is_number(x)],
-    )
-    dtype = "float32"
+    named = [(role, x) for role, x in zip("xy", inputs, strict=False) if not is_number(x)]
+    given, dtype = {}, "float32"
     for role, x in sorted(named, key=lambda pair: operands.is_untyped(pair[1])):
         is_list = dtype == "int32" and operands.is_untyped(x)
         given[role] = operands.hold(operands.as_numpy(x, role) if is_list else x, role, dtype)
         dtype = given[role].tensor.layout.dtype
     if out is not None:
-        given["out"] = operands.hold(out, "out")
+        given["out"] = operands.unpacked(operands.as_it_is(out, "out"), "out")
         check_out(out, given["out"])
     return given
 
@@ -146,14 +146,10 @@ def _checked(ufunc: np.ufunc, operands: tuple[tuple[str, Layout], ...]) -> tuple
     """The type of the result, and what its device must have."""
     types = {x.dtype for _, x in operands}
     if "int32" in types and (len(types) > 1 or ufunc not in _OF_ANY_TYPE):
-        beside = f", which does not mix with {min(types - {'int32'})}" if len(types) > 1 else ""
-        raise TypeError(f"an array in np.{ufunc.__name__} is int32{beside}; {_CAST}")
+        beside = f", which do not mix with {min(types - {'int32'})}" if len(types) > 1 else ""
+        raise TypeError(f"an array in np.{ufunc.__name__} holds integers{beside}; {_CAST}")
     inputs = [x.dtype for role, x in operands if role != "out"] or types
-    try:
-        shape = np.broadcast_shapes(*(x.shape for _, x in operands))
-    except ValueError:
-        shapes = " and ".join(str(x.shape) for _, x in operands)
-        raise ValueError(f"the shapes {shapes} do not broadcast together") from None
+    shape = joint([View(*x[:3]) for _, x in operands])
     if (out := dict(operands).get("out")) and out.shape != shape:
         raise ValueError(f"a result of shape {shape} cannot be written to one of {out.shape}")
     if out and out.repeats():

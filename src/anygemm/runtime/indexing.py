@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..core import dtypes
 from ..core.backend import Tensor
-from ..core.layout import Layout
+from ..core.layout import Layout, joint_shape, merge_axes
 from ..formulas import arrays
 from ..formulas.trace import Value, where
 from . import arithmetic, operands, rows
@@ -41,22 +40,18 @@ def take(table: Tensor, key: Any, bounds: range | None) -> Tensor:
     indices, count = _indices(key, shape[0]), shape[0]
     if bounds is None or bounds.start < -count or bounds.stop > count:
         bounds = extent(indices)
-        for end in bounds[:: max(len(bounds) - 1, 1)]:
-            _check(end, count)
+        if bounds:
+            _check(bounds[0], bounds[-1], count)
     result = backend.empty(Layout.dense(dtype, indices.layout.shape + shape[1:]))
     if result.layout.size:
-        indices, width = reshaped(indices.to(backend), (indices.layout.size,)), math.prod(shape[1:])
+        indices = indices.to(backend).reshaped((indices.layout.size,))
         if bounds.start < 0:
             indices = rows.apply(_from_the_start, [indices, count], "int32")
-        target = reshaped(result, (indices.layout.size, width))
-        _take(reshaped(table, (count, width)), indices, target)
+        row = [size for size, _ in merge_axes(shape[1:], [table.layout.strides[1:]])] or [1]
+        # A kernel walks three axes of a row. For more, the whole table is copied.
+        row = row if len(row) <= 3 else [math.prod(row)]
+        _take(table.reshaped((count, *row)), indices, result.reshaped((indices.layout.size, *row)))
     return result
-
-
-def reshaped(x: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """A view if it can be."""
-    layout = x.layout.reshape(shape)
-    return reshaped(x.copy(), shape) if layout is None else x.view(layout)
 
 
 def assign(target: Tensor, value: Any) -> None:
@@ -74,35 +69,39 @@ def assign(target: Tensor, value: Any) -> None:
         return  # As after x[1:] += y.
     given = source.layout.shape
     spare = max(len(given) - len(shape), 0)
-    sizes = zip(given[::-1], shape[::-1] + (1,) * spare, strict=False)
-    if any(size not in (1, wanted) for size, wanted in sizes):
+    if joint_shape(given, shape) != (1,) * spare + shape:
         raise ValueError(f"a value of shape {given} cannot be written to a view of shape {shape}")
     source = source.view(source.layout.select((0,) * spare))
     if source.backend is not backend and not backend.holds(source.layout.dtype):
         source = arithmetic.converted(source, dtype)
     source = source.to(backend)
-    is_other_kind = (source.layout.dtype == "int32") != (dtype == "int32")
-    if is_other_kind or backend.overlaps(source, target):
+    if source.layout.dtype != dtype or backend.overlaps(source, target):
         source = arithmetic.converted(source, dtype)
     backend.copy(source.view(source.layout.broadcast(shape)), target)
 
 
 def _indices(key: Any, count: int) -> Tensor:
-    if isinstance(key, list | range | np.ndarray):
-        key = operands.as_numpy(key, "the index")
-        key = key if key.size else key.astype(np.int32)
-        if key.dtype.kind in "iu" and key.size:
-            # Before they are narrowed to int32.
-            for end in key.min(), key.max():
-                _check(int(end), count)
-    name = getattr(key, "dtype", None)
-    if "int" not in str(name):
-        raise TypeError(f"indices must be integers, not {name}; for a mask, index .numpy()")
-    return operands.hold(key, "the index").tensor
+    if isinstance(key, Resident):
+        indices = operands.hold(key, "the index").tensor
+        if indices.layout.dtype != "int32":
+            raise _not_integers(indices.layout.dtype)
+        return indices
+    is_foreign = hasattr(key, "__dlpack__")
+    array = (operands.elements if is_foreign else operands.as_numpy)(key, "the index")
+    if array.size and array.dtype.kind not in "iu":
+        raise _not_integers(array.dtype)
+    if array.size and array.dtype != np.int32:  # Before they are narrowed.
+        _check(int(array.min()), int(array.max()), count)
+    return HOST.upload(array.astype(np.int32, copy=False))
 
 
-def _check(index: int, count: int) -> None:
-    if not -count <= index < count:
+def _not_integers(dtype: object) -> TypeError:
+    return TypeError(f"indices must be integers, not {dtype}; for a mask, index .numpy()")
+
+
+def _check(least: int, greatest: int, count: int) -> None:
+    if least < -count or greatest >= count:
+        index = least if least < -count else greatest
         raise IndexError(f"index {index} is out of bounds for an axis of size {count}")
 
 
@@ -113,7 +112,7 @@ def _from_the_start(index: Value, count: Value) -> Value:
 def _take(table: Tensor, indices: Tensor, target: Tensor) -> None:
     """Any of them may span several buffers."""
     backend = table.backend
-    if table.layout.shape[1] * dtypes.ITEMSIZE[table.layout.dtype] > backend.largest_array:
+    if table.layout.select(0).nbytes > backend.largest_array:
         backend.copy(take(table.to(HOST), backend.download(indices), None).to(backend), target)
         return
     for first, part in _pieces(target, indices):

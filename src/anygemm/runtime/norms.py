@@ -36,7 +36,7 @@ def norm(x: Any, weight: Any, bias: Any, eps: Any, is_centred: bool) -> Operatio
                 raise ValueError(
                     f"{role} is {layout.shape}, but x is {shape}, so it must be {shape[-1:]}"
                 )
-            if layout.dtype == "float64" != dtype:
+            if layout.dtype == "float64" and dtype != "float64":
                 raise TypeError(
                     f"{role} is float64, but x is {dtype}; use {role}.astype(np.float32)"
                 )

@@ -60,10 +60,15 @@ def is_untyped(value: Any) -> bool:
 
 def take(value: Any, role: str, untyped: str = "float32") -> Operand:
     """An array of floats. `untyped` is the type for Python numbers."""
-    operand = _take(value, role, untyped, None, False)
+    operand = as_it_is(value, role, untyped)
     if operand.tensor.layout.dtype == "int32":
         raise dtypes.refusal(dtypes.NUMPY["int32"], role)
     return operand
+
+
+def as_it_is(value: Any, role: str, untyped: str = "float32") -> Operand:
+    """An array of floats or of int32."""
+    return _take(value, role, untyped, None, False)
 
 
 def hold(value: Any, role: str, untyped: str = "float32", cast: str | None = None) -> Operand:

@@ -1,7 +1,8 @@
 """Runs a checked operation between products. A repeated one finds its launches with one lookup.
 
 As in `shortcuts`, a key is learnt only from a call that passed every check, and that ran whole with
-each array where it lay.
+each array where it lay. All of them were then Arrays, so no setting has a say in the device, and
+nothing is streamed, so no limit on memory changes the plan.
 """
 
 from collections.abc import Callable, Hashable, Sequence

@@ -5,11 +5,10 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
-
 from ..core.backend import CannotTake, Tensor
 from ..core.layout import Layout, Shape
-from ..formulas import arrays, rows
+from ..formulas import arrays
+from ..formulas.rows import Job, View, joint, plan, shapes
 from ..formulas.trace import Formula
 from .discovery import HOST
 
@@ -40,7 +39,7 @@ def write(formula: Formula, arguments: Sequence[Argument], out: Tensor) -> None:
     _run(formula, given, out, (), frozenset(in_place))
 
 
-def job(formula: Formula, given: Sequence[Any], axes: Shape, in_place: frozenset[int]) -> rows.Job:
+def job(formula: Formula, given: Sequence[Any], axes: Shape, in_place: frozenset[int]) -> Job:
     """For the arguments and then the result."""
     return _job(formula, _signs(given), axes, in_place)
 
@@ -49,25 +48,21 @@ def _signs(arguments: Sequence[Argument]) -> tuple[Any, ...]:
     return tuple([x.layout if type(x) is Tensor else type(x) for x in arguments])
 
 
-def _views(signs: Sequence[Any]) -> list[rows.View]:
-    return [
-        rows.View(*x[:3]) if type(x) is Layout else rows.View(f"Python {x.__name__}") for x in signs
-    ]
+def _views(signs: Sequence[Any]) -> list[View]:
+    return [View(*x[:3]) if type(x) is Layout else View(f"Python {x.__name__}") for x in signs]
 
 
 @lru_cache(4096)
 def _result(formula: Formula, signs: tuple[Any, ...], dtype: str, axes: Shape) -> Layout:
-    [shape] = rows.shapes(arrays.bound(formula, dtype), _views(signs), [rows.View(dtype)], axes)
+    [shape] = shapes(arrays.bound(formula, dtype), _views(signs), [View(dtype)], axes)
     return Layout.dense(dtype, shape)
 
 
 @lru_cache(4096)
-def _job(
-    formula: Formula, signs: tuple[Any, ...], axes: Shape, in_place: frozenset[int]
-) -> rows.Job:
+def _job(formula: Formula, signs: tuple[Any, ...], axes: Shape, in_place: frozenset[int]) -> Job:
     *arguments, result = _views(signs)
-    walk = rows.plan(arrays.bound(formula, result.dtype), arguments, [result], axes)
-    return rows.Job(walk, tuple(x.offset if type(x) is Layout else 0 for x in signs), in_place)
+    walk = plan(arrays.bound(formula, result.dtype), arguments, [result], axes)
+    return Job(walk, tuple(x.offset if type(x) is Layout else 0 for x in signs), in_place)
 
 
 def _run(
@@ -89,8 +84,7 @@ def _run_in_pieces(
     formula: Formula, arguments: Sequence[Argument], out: Tensor, axes: Shape, same: frozenset[int]
 ) -> None:
     """For arrays that span several buffers, or that have more axes than a kernel walks."""
-    backend, tensors = out.backend, [x for x in (*arguments, out) if type(x) is Tensor]
-    shape = np.broadcast_shapes(*(x.layout.shape for x in tensors))
+    backend, shape = out.backend, joint(_views(_signs([*arguments, out])))
     kept = [axis for axis in range(len(shape)) if axis not in axes]
     nbytes = Layout.dense("float32", shape).nbytes
     cuts = [axis for axis in kept if shape[axis] > 1]

@@ -12,7 +12,6 @@ from ..core.dtypes import ITEMSIZE
 from ..core.layout import round_up
 from ..core.problem import matrix_of
 from ..core.selection import spans
-from .indexing import reshaped
 from .streaming import GATHERED
 
 #: A strip from the host is no larger, so that the next can travel while it is used.
@@ -24,7 +23,7 @@ _GRAIN = 32
 def matrix(x: Tensor) -> Tensor:
     """With all axes but the last as one, which may take a copy."""
     shape = x.layout.shape
-    return x if len(shape) == 2 else reshaped(x, (math.prod(shape[:-1]), shape[-1]))
+    return x if len(shape) == 2 else x.reshaped((math.prod(shape[:-1]), shape[-1]))
 
 
 def transposed(x: Tensor) -> Tensor:

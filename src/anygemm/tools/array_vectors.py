@@ -49,6 +49,6 @@ def _operand(seed: int) -> np.ndarray:
     biased = (words >> 23 & 255).astype(np.int64) + np.arange(-149, 128)[:, None]
     subnormal = (words & 0x7FFFFF | 0x800000) >> np.clip(1 - biased, 0, 31)
     sizes = np.where(biased > 0, biased << 23 | words & 0x7FFFFF, subnormal)
-    bits = (sizes | words & 0x80000000).astype(np.uint32)
+    bits: np.ndarray = (sizes | words & 0x80000000).astype(np.uint32)
     bits[140:145, seed] = 0, 0x80000000, 0x7F800000, 0xFF800000, 0x7FC00000
     return bits.view(np.float32)

@@ -26,7 +26,7 @@ _ELEMENTS_IN_A_CALL = 1 << 17
 def source(program: Program, across: bool, target: Target) -> str:
     settings = {"across": across, "width": _WIDTH, "stored": STORED, "target": target}
     settings["has_fma"] = target.arm or "+fma" in target.features.split(",")
-    return templates.render("cpu", "rows.ll", program=program, **settings)
+    return templates.render("cpu", "rows.ll", program=program, arm=target.arm, **settings)
 
 
 def machine(target: Target) -> Any:

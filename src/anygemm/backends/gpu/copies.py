@@ -34,12 +34,16 @@ def plan_copy(source: Layout, target: Layout) -> Plan:
 
 def plan_take(table: Layout, indices: Layout, target: Layout) -> Plan:
     """The rows of the buffer "c" that "a" names, to "out"."""
-    c, a, out = (tiles.bits(matrix_of(x)) for x in (table, indices.insert_axis(1), target))
-    (m, n), matrices = target.shape, {"out": out, "c": c, "a": a}
+    *batch, n = target.shape[1:]
+    m, order = target.shape[0], (*range(1, len(batch) + 1), 0, -1)
+    stacks = table.permute(order), indices.insert_axis(1).broadcast((*batch, m, 1))
+    c, a, out = (tiles.bits(matrix_of(x)) for x in (*stacks, target.permute(order)))
+    matrices = {"out": out, "c": c, "a": a}
     operands = ("out", Access.to(out, True, n % 4 == 0)), ("c", Access.to(c))
     kernel = Kernel(Take(), (*operands, ("a", Access.to(a, True, False))))
     buffers = {role: role for role in matrices}
-    return Plan((tiles.over(kernel, (), m, n, matrices, buffers, 64 * m * n, k=table.shape[0]),))
+    work, count = 64 * target.size, table.shape[0]
+    return Plan((tiles.over(kernel, tuple(batch), m, n, matrices, buffers, work, k=count),))
 
 
 def plan_random(size: int, seed: int, first: int = 0) -> Plan:

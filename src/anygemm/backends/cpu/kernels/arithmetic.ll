@@ -16,17 +16,7 @@
 {% set FLUSHING = "u0x1000000" if arm else "u0x9fc0" %}
 {% set CUTTING = "u0xc00000" if arm else "u0x7f80" %}
 
-{% macro functions() %}
-define internal {{ floats }} @madd({{ floats }} %x, {{ floats }} %y, {{ floats }} %z) alwaysinline #0 {
-{% if fused %}
-  %sum = call {{ floats }} @llvm.fmuladd({{ floats }} %x, {{ floats }} %y, {{ floats }} %z)
-{% else %}
-  %product = fmul {{ floats }} %x, %y
-  %sum = fadd {{ floats }} %z, %product
-{% endif %}
-  ret {{ floats }} %sum
-}
-
+{% macro flags() %}
 {% if arm %}
 define internal [2 x i64] @swap_flags(i64 %fpcr) alwaysinline #0 {
   %control = call i64 @llvm.aarch64.get.fpcr()
@@ -44,20 +34,6 @@ define internal void @restore_flags([2 x i64] %saved) alwaysinline #0 {
   call void @llvm.aarch64.set.fpcr(i64 %control)
   call void @llvm.aarch64.set.fpsr(i64 %status)
   ret void
-}
-
-; Twice the product is clear of the flush, so it shows which products round to 2^-126.
-define internal {{ floats }} @mul({{ floats }} %x, {{ floats }} %y) alwaysinline #0 {
-  %product = fmul {{ floats }} %x, %y
-  %doubled = fadd {{ floats }} %x, %x
-  %twice = fmul {{ floats }} %doubled, %y
-  %twice.bits = bitcast {{ floats }} %twice to {{ words }}
-  %size = and {{ words }} %twice.bits, splat (i32 u0x7fffffff)
-  %borderline = icmp eq {{ words }} %size, splat (i32 u0x01000000)
-  %halved.bits = sub {{ words }} %twice.bits, splat (i32 u0x00800000)
-  %halved = bitcast {{ words }} %halved.bits to {{ floats }}
-  %result = select {{ mask }} %borderline, {{ floats }} %halved, {{ floats }} %product
-  ret {{ floats }} %result
 }
 {% else %}
 define internal [2 x i64] @swap_flags(i64 %wanted) alwaysinline #0 {
@@ -79,7 +55,36 @@ define internal void @restore_flags([2 x i64] %saved) alwaysinline #0 {
   call void @llvm.x86.sse.ldmxcsr(ptr %slot)
   ret void
 }
+{% endif %}
+{% endmacro %}
 
+{% macro functions() %}
+{{ flags() }}
+define internal {{ floats }} @madd({{ floats }} %x, {{ floats }} %y, {{ floats }} %z) alwaysinline #0 {
+{% if fused %}
+  %sum = call {{ floats }} @llvm.fmuladd({{ floats }} %x, {{ floats }} %y, {{ floats }} %z)
+{% else %}
+  %product = fmul {{ floats }} %x, %y
+  %sum = fadd {{ floats }} %z, %product
+{% endif %}
+  ret {{ floats }} %sum
+}
+
+{% if arm %}
+; Twice the product is clear of the flush, so it shows which products round to 2^-126.
+define internal {{ floats }} @mul({{ floats }} %x, {{ floats }} %y) alwaysinline #0 {
+  %product = fmul {{ floats }} %x, %y
+  %doubled = fadd {{ floats }} %x, %x
+  %twice = fmul {{ floats }} %doubled, %y
+  %twice.bits = bitcast {{ floats }} %twice to {{ words }}
+  %size = and {{ words }} %twice.bits, splat (i32 u0x7fffffff)
+  %borderline = icmp eq {{ words }} %size, splat (i32 u0x01000000)
+  %halved.bits = sub {{ words }} %twice.bits, splat (i32 u0x00800000)
+  %halved = bitcast {{ words }} %halved.bits to {{ floats }}
+  %result = select {{ mask }} %borderline, {{ floats }} %halved, {{ floats }} %product
+  ret {{ floats }} %result
+}
+{% else %}
 define internal {{ floats }} @mul({{ floats }} %x, {{ floats }} %y) alwaysinline #0 {
   %product = fmul {{ floats }} %x, %y
   ret {{ floats }} %product

@@ -1,4 +1,5 @@
 {% from "primitives.ll" import ELEMENTS, M, vector, literal, primitive, convert, raw, widen, narrow with context %}
+{% from "arithmetic.ll" import KEEPING, flags with context %}
 {% from "syntax.ll" import each, when, broadcast with context %}
 ; @anygemm(given, walk, first, last) runs a formula on those rows.
 ; `given` has a word for the address of each array, and then one for each scalar.
@@ -192,7 +193,16 @@ done:
   {% endfor %}
 {% endmacro %}
 
-define void @anygemm(ptr noalias %given, ptr noalias %walk, i64 %first, i64 %last) #0 {
+{{ flags() }}
+; The thread's floating-point flags may be anything, and are the same afterwards.
+define void @anygemm(ptr %given, ptr %walk, i64 %first, i64 %last) #0 {
+  %saved = call [2 x i64] @swap_flags(i64 {{ KEEPING }})
+  call void @work(ptr %given, ptr %walk, i64 %first, i64 %last)
+  call void @restore_flags([2 x i64] %saved)
+  ret void
+}
+
+define internal void @work(ptr noalias %given, ptr noalias %walk, i64 %first, i64 %last) noinline #0 {
   %spare = alloca {{ L }}
   store {{ L }} zeroinitializer, ptr %spare
 {% for pass in program.passes %}{% for x in pass.folds %}
