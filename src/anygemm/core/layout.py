@@ -166,8 +166,8 @@ def _position(index: Any, size: int) -> int:
     if isinstance(index, bool | np.bool_) or not hasattr(index, "__index__") or np.ndim(index):
         raise TypeError(
             f"an ag.Array does not take this {type(index).__name__} as an index; it takes "
-            "integers, slices, None and ..., and, only to read and only in first place, an array of "
-            "integers; for more, index .numpy()"
+            "integers, slices, None and ..., and, only to read and only in first place, an array "
+            "of integers; for more, index .numpy()"
         )
     position = operator.index(index)
     if not -size <= position < size:
