@@ -236,6 +236,18 @@ def test_memory_does_not_grow_with_the_scores(native_gpu, small_blocks):
     assert native_gpu.memory_used() - before < 4 * selections.WORKSPACE
 
 
+def test_the_workspace_outlives_a_call_that_needs_new_memory(native_gpu, small_blocks, monkeypatch):
+    queries, corpus = (ag.random((n, 12), n, device=native_gpu) for n in (20, 4400))
+    native_gpu.empty_cache()
+    pool, trims = native_gpu._backend._pool, []
+    monkeypatch.setattr("anygemm.backends.gpu.pool._IDLE_BYTES", selections.WORKSPACE // 2)
+    monkeypatch.setattr(pool, "reserve", 0)
+    kept = [ag.search(queries, corpus, 7)]
+    monkeypatch.setattr(pool, "trim", trims.append)
+    kept += [ag.search(queries, corpus, 7) for _ in range(3)]
+    assert not trims
+
+
 def test_bands_of_queries_share_one_plan(native, small_blocks, monkeypatch):
     monkeypatch.setattr(runtime, "BAND", 20)
     queries, corpus, plans = whole_numbers((100, 12), 1), whole_numbers((4400, 12), 2), set()

@@ -16,7 +16,6 @@ def render(kernel: Kernel, capability: int) -> str:
         capability=capability,
         real=kernel.sums,
         tile=kernel.config.task,
-        band=tiles.band(kernel.config),
         ptx_types={"float16": "f16", "bfloat16": "bf16"},
     )
 

@@ -312,7 +312,9 @@ class Gpu(Backend):
 
     def select(self, selection: Selection, buffers: Mapping[str, Any]) -> None:
         with self.session:
-            self._execute(self._selection(selection), buffers)
+            program, pool = self._selection(selection), self._pool
+            pool.reserve = max(pool.reserve, sum(size for _, size in program.temporaries))
+            self._execute(program, buffers)
 
     def select_again(self, selection: Selection) -> Again:
         with self.session:

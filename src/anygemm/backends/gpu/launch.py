@@ -37,9 +37,17 @@ class Kernel(NamedTuple):
         wide = any(x.dtype == "float64" for role, x in self.operands if role != "out")
         return "float64" if wide else "float32"
 
+    @property
+    def band(self) -> int:
+        """The tiles that are taken down a column before the next column is begun."""
+        if self.config.tiles_per_group > 1:
+            return 1
+        # A search's queries stay in the cache, so its corpus need come from memory only once.
+        return 32 if self.sieve else 8
+
     def render(self, backend: str, suffix: str, **options: object) -> str:
         variables = self._asdict() | {"operands": dict(self.operands), "erfc": ERFC} | options
-        variables |= self.config.variables(self.sums)
+        variables |= {"band": self.band, **self.config.variables(self.sums)}
         return templates.render(backend, self.config.family + suffix, **variables)
 
     def __str__(self) -> str:

@@ -38,6 +38,8 @@ class Pool(ABC):
 
     def __init__(self, largest: int) -> None:
         self._largest = largest
+        #: More idle bytes to keep, for a workspace that would else be freed and made in each call.
+        self.reserve = 0
         #: Each buffer that was dropped, behind the list of `_idle` that it belongs in.
         self._returns: deque[tuple[list[Any], tuple[Any]]] = deque()
         #: By size, the size that was needed least recently first.
@@ -76,8 +78,8 @@ class Pool(ABC):
         size = _size_for(nbytes, self._largest)
         if buffer := self.reuse(size):
             return buffer
-        if self._idle_bytes() > _IDLE_BYTES:
-            self.trim(_IDLE_BYTES // 2)
+        if self._idle_bytes() > _IDLE_BYTES + self.reserve:
+            self.trim(_IDLE_BYTES // 2 + self.reserve)
         raw = self._within_limit(size)
         if raw is None:
             self.trim(0)

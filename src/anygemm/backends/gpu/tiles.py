@@ -82,12 +82,8 @@ def over(
     tasks = math.prod(batch) * down * across * splits
     parameters = {"m": m, "n": n, "tiles": tasks, "splits": splits, "inner": (1, *batch)[-1]}
     # Tiles run down bands, so that those in flight share their operands in the cache.
-    parameters |= {"down": down, "matrix": down * across, "band": band(kernel.config) * across}
+    parameters |= {"down": down, "matrix": down * across, "band": kernel.band * across}
     for role, x in matrices.items():
         walk = (x.offset, x.row, x.col, *(0, 0, *x.batch)[-2:])
         parameters |= {f"{role}_{name}": value for name, value in zip(WALK, walk, strict=True)}
     return Launch(kernel, tasks, buffers, parameters | scalars, work)
-
-
-def band(config: Config) -> int:
-    return 8 if config.tiles_per_group == 1 else 1

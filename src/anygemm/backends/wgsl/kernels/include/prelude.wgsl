@@ -53,9 +53,9 @@ fn locate(index: u32) -> Task {
     task.col = tile * TILE_N;
     if down > 1u {
 {% if config.tiles_per_group == 1 %}
-        // Tiles run down bands of eight, so that those in flight share their operands in the cache.
-        let top = quotient(tile, 8u * across) * 8u;
-        let height = min(down - top, 8u);
+        // Tiles run down bands of {{ "eight" if band == 8 else band }}, so that those in flight share their operands in the cache.
+        let top = quotient(tile, {{ band }}u * across) * {{ band }}u;
+        let height = min(down - top, {{ band }}u);
         let column = quotient(tile - top * across, height);
         task.row = (top + tile - top * across - column * height) * TILE_M;
         task.col = column * TILE_N;
