@@ -46,6 +46,7 @@ def pytest_itemcollected(item):
 _ONLY_ON_A_CARD = re.compile(
     r"test_storm.*1500|test_any_product.*-([6-9]|\d\d)\]"
     r"|test_streaming.*(past_a_binding|rounded_once|memory_maps).*(fixed|tensor)"
+    r"|test_any_search.*-([3-9]|\d\d)\]|neither_batch_nor_packing.*(dot|l2)"
     r"|test_vectors\[vulkan-short|rounded_once.*exact|test_fast.py::test_config.*-(NN|TN, odd)"
 )
 

@@ -66,6 +66,8 @@ def samples(capability):
     """For the smallest config of each family in each mode, which compiles soonest: its variants."""
     copy = copies.plan_copy(Layout.dense("float64", (9,)), Layout.dense("bfloat16", (9,)))
     found = [plan.launches[0].kernel for plan in (copies.plan_random(9, 1), copy)]
+    table, rows = Layout.dense("float32", (9, 8)), Layout.dense("int32", (9,))
+    found += [copies.plan_take(table, rows, table).launches[0].kernel]
     found += kernels(Direct(1), splits=2)
     found += [Kernel(Select("float32", 128, 64, "marks", True)), Kernel(Merge("float64"))]
     found += [Kernel(Select("bfloat16", 128, 64, "matrix"))]
