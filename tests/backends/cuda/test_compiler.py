@@ -48,7 +48,7 @@ def kernels(config, mode="fast", dtype="float32", sizes=(64, 64, 64), splits=1, 
     a, b, out, bias = (Layout.dense(dtype, shape) for shape in ((m, k), (k, n), (m, n), (n,)))
     out = out._replace(dtype="float32") if "sieve" in epilogue else out
     numerics = Numerics(mode, gemv=isinstance(config, Lanes), **epilogue)
-    problem = describe(a, b, out, None, bias if epilogue else None, numerics, False)
+    problem = describe(a, b, out, None, bias if numerics.activation else None, numerics, False)
     if not config.takes(problem):
         return []
     plan = plan_product(
