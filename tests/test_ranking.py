@@ -206,6 +206,16 @@ def test_a_packed_corpus(native, small_blocks, mode, dtype):
     assert not metrics._kept
 
 
+@pytest.mark.parametrize(
+    ("format", "dtype"), [("q8_0", F32), ("q5_1", F16), ("mxfp4", BF16)], ids=str
+)
+def test_the_lengths_of_a_quantised_corpus_are_those_of_its_values(format, dtype, native):
+    packed = ag.pack(values((96, 75), 2), format=format, mode="exact", device=native)
+    queries = values((2, 96), 1, dtype)
+    expected = reference.search(queries, packed.numpy().T.astype(dtype), 75, "l2", "exact")
+    assert_found(ag.search(queries, packed, 75, metric="l2"), expected)
+
+
 def test_a_quantised_corpus(native, small_blocks):
     packed = ag.pack(values((32, 2400), 2), format="q4_0", mode="exact", device=native)
     queries = values((20, 32), 1)
@@ -316,6 +326,8 @@ Q, C = values((2, 32)), values((5, 32))
         (lambda: ag.search(Q, C.astype(F64), 1, mode="exact"), TypeError, "corpus is float64"),
         (lambda: ag.search(Q, C.astype(int), 1), TypeError, "corpus is int64"),
         (lambda: ag.search(Q, ag.pack(C), 1), ValueError, "pack corpus.T"),
+        (lambda: ag.topk(Q, 1, largest=None), TypeError, "largest must be"),
+        (lambda: ag.topk(Q, np.array([1, 2])), TypeError, "k must be"),
         (lambda: ag.search(Q, ag.pack(C.T), 1, mode="exact"), ValueError, "packed for 'fast'"),
         (lambda: ag.search(ag.pack(Q), C, 1), TypeError, "queries is an ag.Packed"),
         (

@@ -301,7 +301,7 @@ class Array(_OnDevice):
     __imul__, __itruediv__ = _in_place(np.multiply), _in_place(np.divide)
 
     __floordiv__ = __mod__ = __pow__ = __rfloordiv__ = __rmod__ = __rpow__ = _no_operator
-    __pos__ = __bool__ = __int__ = __reversed__ = _no_operator
+    __pos__ = __bool__ = __int__ = __index__ = __reversed__ = _no_operator
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _no_operator
     __and__ = __or__ = __xor__ = __lshift__ = __rshift__ = __divmod__ = __invert__ = _no_operator
     __rand__ = __ror__ = __rxor__ = __rlshift__ = __rrshift__ = __rdivmod__ = _no_operator
@@ -310,7 +310,7 @@ class Array(_OnDevice):
 
 
 class Packed(_OnDevice):
-    """A K x N weight laid out for one device and mode by `ag.pack`, to be used as matmul's b."""
+    """A K x N weight laid out for one device and mode by `ag.pack`, as matmul's b or a corpus."""
 
     __module__ = "anygemm"
     __slots__ = ("_mode",)
@@ -352,7 +352,7 @@ class Packed(_OnDevice):
 
     def _refuse(self, what: str) -> NoReturn:
         raise TypeError(
-            f"an ag.Packed can only be matmul's b, so {what} does not take it; "
+            f"an ag.Packed can only be matmul's b or a corpus, so {what} does not take it; "
             "use its .numpy(), or the weight that it was made from"
         )
 

@@ -176,6 +176,13 @@ class Backend(ABC):
     def blocks(self, weight: Tensor) -> np.ndarray:
         """The bytes that `pack_blocks` was given."""
 
+    @abstractmethod
+    def expand(self, weight: Tensor) -> Tensor:
+        """Some columns of a weight in any format but `fixed`'s, as a strided matrix on the device.
+
+        Quantised values are rounded to the layout's type.
+        """
+
     def unpack(self, weight: Tensor) -> np.ndarray:
         """A copy of the values that `pack` was given, in any mode but `fixed`."""
         return np.array(self.download(weight))

@@ -5,8 +5,9 @@ from .layout import Layout
 
 def too_large(layout: Layout, reason: str, nbytes: int = 0) -> "OutOfMemoryError":
     size = nbytes or layout.footprint()
+    article = "an" if layout.dtype == "int32" else "a"
     return OutOfMemoryError(
-        f"a {layout.dtype} array of shape {layout.shape} takes {size:,} bytes, but {reason}"
+        f"{article} {layout.dtype} array of shape {layout.shape} takes {size:,} bytes, but {reason}"
     )
 
 

@@ -71,7 +71,7 @@ def check(
     for role, (tensor, placed, packed_for) in given.items():
         if packed_for and (role != "b" or gemv):
             name = second if role == "b" else role
-            raise TypeError(f"{name} is an ag.Packed, which can only be matmul's b")
+            raise TypeError(f"{name} is an ag.Packed, which can only be matmul's b or a corpus")
         if placed and tensor.backend is not home:
             home = tensor.backend if home is None else home_of(given)
         tensors[role] = tensor

@@ -8,7 +8,7 @@ import numpy as np
 from ..backends.cpu import plain
 from ..core import dtypes
 from ..core.backend import Tensor
-from ..core.formats import STRIDED
+from ..core.formats import DIGITS, STRIDED
 from ..core.layout import Layout
 from ..core.problem import Numerics, describe
 from ..core.selection import spans
@@ -40,16 +40,15 @@ _kept: WeakKeyDictionary[Any, dict[tuple[Formula, str], Tensor]] = WeakKeyDictio
 class Terms:
     """Gives those of a strip of vectors as one row, or None if the metric has none."""
 
-    def __init__(self, metric: str, mode: str, packed: Any, corpus: Strips) -> None:
-        self._formula, self._mode = METRICS[metric].term, mode
-        self._packed, self._corpus = packed, corpus
+    def __init__(self, metric: str, packed: Any, corpus: Strips) -> None:
+        self._formula, self._packed, self._corpus = METRICS[metric].term, packed, corpus
 
-    def of_queries(self, strip: Tensor) -> Tensor | None:
+    def of(self, strip: Tensor) -> Tensor | None:
         return self._formula and _terms(self._formula, strip)
 
     def of_corpus(self, start: int, stop: int, strip: Tensor) -> Tensor | None:
         if not self._formula or self._packed is None:
-            return self.of_queries(strip)
+            return self.of(strip)
         kept, key = _kept.setdefault(self._packed, {}), (self._formula, strip.layout.dtype)
         if key not in kept:
             kept[key] = self._of_packed(self._formula)
@@ -59,22 +58,23 @@ class Terms:
         corpus, backend = self._corpus, self._corpus.backend
         terms = backend.empty(Layout.dense("float32", (1, corpus.whole.layout.shape[1])))
         for start, stop, strip in corpus.each(max(corpus.fitting(GATHERED), 32)):
-            values = strip if strip.layout.format is STRIDED else self._values(strip)
-            backend.copy(_terms(formula, values), columns(terms, start, stop))
+            backend.copy(_terms(formula, _values(strip)), columns(terms, start, stop))
         return terms
 
-    def _values(self, strip: Tensor) -> Tensor:
-        """The identity times a weight, in any format, is its values as the mode reads them."""
-        backend, (dtype, (depth, n)) = strip.backend, strip.layout[:2]
-        values = backend.empty(Layout.dense("float32", (depth, n)))
-        if depth:
-            # Each row of the identity is the one above it, moved on by one.
-            line = backend.upload(np.eye(1, 2 * depth, depth, dtypes.NUMPY[dtype]))
-            identity = Layout(dtype, (depth, depth), (-1, 1), depth)
-            numerics = Numerics(self._mode)
-            problem = describe(identity, strip.layout, values.layout, None, None, numerics, False)
-            backend.run(problem, {"a": line.buffer, "b": strip.buffer, "out": values.buffer})
-        return values
+
+def _values(strip: Tensor) -> Tensor:
+    backend, (dtype, (depth, n), *_, format) = strip.backend, strip.layout
+    if not depth:
+        return backend.empty(Layout.dense(dtype, (depth, n)))
+    if format is not DIGITS:
+        return strip if format is STRIDED else backend.expand(strip)
+    # Only a product can read digits. Each row of the identity is the one above it, moved on by one.
+    values = backend.empty(Layout.dense("float32", (depth, n)))
+    line = backend.upload(np.eye(1, 2 * depth, depth, dtypes.NUMPY[dtype]))
+    identity = Layout(dtype, (depth, depth), (-1, 1), depth)
+    problem = describe(identity, strip.layout, values.layout, None, None, Numerics("fixed"), False)
+    backend.run(problem, {"a": line.buffer, "b": strip.buffer, "out": values.buffer})
+    return values
 
 
 def _terms(formula: Formula, strip: Tensor) -> Tensor:

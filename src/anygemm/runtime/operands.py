@@ -145,7 +145,7 @@ def _download(value: Any, role: str) -> np.ndarray:
 
 def unpacked(operand: Operand, role: str) -> Operand:
     if operand.packed_for:
-        raise TypeError(f"{role} is an ag.Packed, which can only be matmul's b")
+        raise TypeError(f"{role} is an ag.Packed, which can only be matmul's b or a corpus")
     return operand
 
 
@@ -182,7 +182,7 @@ def as_numpy(value: Any, role: str) -> np.ndarray:
     if isinstance(_first(value), Resident):
         raise TypeError(f"{role} is a list of arrays on a device; stack each one's .numpy()")
     if is_stored(value):
-        raise TypeError(f"{role} is a GGUF tensor; as matmul's b, pass ag.pack({role})")
+        raise TypeError(f"{role} is a GGUF tensor; as matmul's b or a corpus, pass ag.pack({role})")
     try:
         array = np.asarray(value)
     except ValueError as error:

@@ -45,13 +45,14 @@ def search(
     device: str | Handle | None = None,
     progress: Progress | None = None,
 ) -> tuple[Any, Any]:
-    """The values and the indices. `progress` is told of the scores so far."""
+    """The values and the indices, with no shortcut. `progress` is told of the scores so far."""
     return _search(queries, corpus, k, metric, mode, device, [], progress)[:2]
 
 
 def ranked(
     queries: Any, corpus: Any, k: int, metric: str, mode: str | None, device: str | Handle | None
 ) -> Found:
+    """`search` as users call it, which a repeated call finds with one lookup."""
     return selections.repeated(_search, (queries, corpus), (k, metric, mode, device))
 
 
@@ -90,7 +91,7 @@ def _search(
     def bands(budget: int) -> Bands:
         a = transposed(matrix(left.tensor))
         near_a, near_b = Strips(backend, a, budget), Strips(backend, b, budget)
-        terms = metrics.Terms(metric, numerics.mode, corpus if packed_for else None, near_b)
+        terms = metrics.Terms(metric, corpus if packed_for else None, near_b)
         workspace, done = selections.workspace(backend, budget), 0
         height = min(max(BAND, workspace // (4 * n)), m)
         brief = REPORTED_FLOPS[backend.accelerated] // (2 * height * max(depth, 1))
@@ -107,7 +108,8 @@ def _search(
                     backend.select(
                         selection, lists | {it: x.buffer for it, x in given.items() if x}
                     )
-                    if rows is a and a.buffer is left.tensor.buffer and part is b and not c:
+                    lies_whole = rows is a and a.buffer is left.tensor.buffer and part is b
+                    if lies_whole and not c:
                         whole.append(selection)
                     done += (bottom - top) * (stop - start)
                     if progress:
@@ -126,7 +128,7 @@ def _bands(strip: Tensor, first: int, height: int, k: int, terms: metrics.Terms)
         if rows is not strip or first:
             rows = transposed(transposed(rows).copy())
         lists = selections.new_lists(strip.backend, bottom - top, k, "float32")
-        yield _Band(first + top, first + bottom, rows, terms.of_queries(rows), *lists)
+        yield _Band(first + top, first + bottom, rows, terms.of(rows), *lists)
 
 
 def _operands(queries: Any, corpus: Any) -> tuple[Operand, Operand]:

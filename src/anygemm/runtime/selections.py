@@ -8,6 +8,8 @@ from contextlib import nullcontext
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
+
 from ..core import interrupts, memory
 from ..core.backend import Backend, Tensor, known
 from ..core.errors import OutOfMemoryError
@@ -31,7 +33,7 @@ Bands = Iterator[tuple[int, int, Tensor, Tensor]]
 
 
 def count(k: Any) -> int:
-    if isinstance(k, bool) or not hasattr(k, "__index__"):
+    if isinstance(k, bool) or not hasattr(k, "__index__") or np.ndim(k):
         raise TypeError(f"k must be an integer, not {type(k).__name__}")
     return operator.index(k)
 

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from ..core.selection import Order, Selection, listed_as
 from . import operands, selections
 from .selections import Bands, Found
@@ -18,6 +20,8 @@ def _topk(x: Any, k: int, largest: bool, whole: list[Selection]) -> Found:
     if not shape:
         raise ValueError("topk works along the last axis, but x has no axes")
     selections.check_count(k, shape[-1], f"the last axis of x, which is {shape}, has")
+    if not isinstance(largest, int | np.bool_):
+        raise TypeError(f"largest must be True or False, not {largest!r}")
     order = Order(bool(largest), nan_first=bool(largest))
 
     def bands(budget: int) -> Bands:

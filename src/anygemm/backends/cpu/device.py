@@ -155,6 +155,9 @@ class Cpu(Backend):
     def blocks(self, weight: Tensor) -> np.ndarray:
         return panels.columns(weight.buffer, weight.layout)
 
+    def expand(self, weight: Tensor) -> Tensor:
+        return self.upload(panels.values(weight.buffer, weight.layout))
+
     def unpack(self, weight: Tensor) -> np.ndarray:
         if weight.layout.format is panels.HALVES:
             return panels.values(weight.buffer, weight.layout)

@@ -5,7 +5,7 @@ import numpy as np
 from ...core.dtypes import ITEMSIZE
 from ...core.formats import PADDED
 from ...core.layout import Layout, Shape, ceil_div, merge_axes, round_up
-from ...core.problem import Problem, matrix_of
+from ...core.problem import Matrix, Problem, matrix_of
 from . import tiles
 from .families.expand import Expand
 from .families.plain import Copy, Random, Repack, Take
@@ -53,10 +53,14 @@ def plan_random(size: int, seed: int, first: int = 0) -> Plan:
     return Plan((Launch(Kernel(Random()), quads, {"out": "out"}, parameters, 64 * size),))
 
 
-def plan_unpack(source: Layout, target: Layout) -> Plan:
-    """A matrix that lies in blocks, from the buffer "c" to "out"."""
-    (m, n), c, out = source.shape, matrix_of(source), matrix_of(target)
-    return Plan((tiles.move(Copy(), (), m, n, c, out, {"c": "c", "out": "out"}),))
+def plan_unpack(source: Layout) -> tuple[Layout, Plan]:
+    """A matrix that lies in blocks, from the buffer "c" to "out", whose rows may be longer."""
+    (k, n), c, buffers = source.shape, matrix_of(source), {"c": "c", "out": "out"}
+    if not source.format.encoding:
+        target = Layout.dense(source.dtype, (k, n))
+        return target, Plan((tiles.move(Copy(), (), k, n, c, matrix_of(target), buffers),))
+    target = Layout.dense(source.dtype, (k, round_up(n, 8)))
+    return target, Plan((_expansion(k, n, c, matrix_of(target), buffers, "integer"),))
 
 
 def expanded_bytes(problem: Problem) -> int:
@@ -65,15 +69,20 @@ def expanded_bytes(problem: Problem) -> int:
 
 def plan_expansion(problem: Problem, names: dict[str, str]) -> Plan:
     """Writes a quantised b to a temporary, as `Problem.expanded` has it, and updates `names`."""
-    c, out = problem.b, problem.expanded().b._replace(format=PADDED)
     buffers = {"c": names["b"], "out": EXPANDED}
     names["b"] = EXPANDED
-    operands = ("out", Access.to(out)), ("c", Access.to(c))
     arithmetic: Arithmetic = "fused" if problem.numerics.mode == "fast" else "integer"
-    kernel = Kernel(Expand(c.format.block[0] // 4), operands, arithmetic=arithmetic)
-    k, n = problem.k, problem.n
-    launch = tiles.over(kernel, (), k, n, {"out": out, "c": c}, buffers, 64 * k * n)
+    launch = _expansion(problem.k, problem.n, problem.b, problem.expanded().b, buffers, arithmetic)
     return Plan((launch,), ((EXPANDED, expanded_bytes(problem)),))
+
+
+def _expansion(
+    k: int, n: int, c: Matrix, out: Matrix, buffers: dict[str, str], arithmetic: Arithmetic
+) -> Launch:
+    out = out._replace(format=PADDED)
+    operands = ("out", Access.to(out)), ("c", Access.to(c))
+    kernel = Kernel(Expand(c.format.block[0] // 4), operands, arithmetic=arithmetic)
+    return tiles.over(kernel, (), k, n, {"out": out, "c": c}, buffers, 64 * k * n)
 
 
 def entries(layout: Layout) -> Shape:

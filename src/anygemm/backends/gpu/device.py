@@ -200,12 +200,13 @@ class Gpu(Backend):
         return groups.restore(data, weight.layout, weight.layout.format.encoding)
 
     def unpack(self, weight: Tensor) -> np.ndarray:
-        if not weight.layout.format.padded:
-            return self.download(weight)
-        plain = self.empty(Layout.dense(weight.layout.dtype, weight.layout.shape))
-        plan = copies.plan_unpack(weight.layout, plain.layout)
+        return self.download(self.expand(weight) if weight.layout.format.padded else weight)
+
+    def expand(self, weight: Tensor) -> Tensor:
+        layout, plan = copies.plan_unpack(weight.layout)
+        plain = self.empty(layout)
         self.run_plan(plan, {"c": weight.buffer, "out": plain.buffer})
-        return self.download(plain)
+        return plain.view(layout._replace(shape=weight.layout.shape))
 
     def packed_bytes(self, weight: Tensor) -> int:
         layout = weight.layout

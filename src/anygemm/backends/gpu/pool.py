@@ -96,6 +96,7 @@ class Pool(ABC):
         return buffer
 
     def trim(self, keep: int) -> None:
+        self.reserve = min(self.reserve, keep)
         self._collect()
         excess = self._idle_bytes() - keep
         self._forget()

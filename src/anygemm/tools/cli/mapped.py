@@ -19,9 +19,9 @@ from ...core import host, memory
 from ...core.backend import Tensor
 from ...device import Device
 from ...runtime import dispatch
-from ...runtime import search as ranking
 from ...runtime.arguments import Call
 from ...runtime.operands import Operand
+from ...runtime.search import search as search_part
 from ...runtime.streaming import LARGEST_BUDGET, Progress
 
 _WINDOW = 4 << 20
@@ -98,7 +98,7 @@ def search(
         def report(done: int, total: int, top: int = top, height: int = len(rows)) -> None:
             progress(top * total + height * done, count * total)
 
-        found = ranking.search(rows, vectors, k, metric, mode, device, report)
+        found = search_part(rows, vectors, k, metric, mode, device, report)
         for x, whole in zip(found[::-1], lists, strict=True):
             copy_into(np.asarray(wrap(x)), whole[top : top + step])
 
