@@ -111,6 +111,8 @@ def test_a_probe_that_is_cut_short_decides_nothing(backend, error, monkeypatch):
 def test_verify_does_not_credit_a_kernel_with_the_replay_s_results(backend, monkeypatch, capsys):
     pretend(backend, monkeypatch, faulty=[SMALL])
     assert main(["verify", "--device", "webgpu", "--mode", "tensor", "--json"]) == 0
-    row = json.loads(capsys.readouterr().out)["results"][-1]
+    [row] = [
+        it for it in json.loads(capsys.readouterr().out)["results"] if it["kernel"] == "replay"
+    ]
     assert row["configs"] == ["replay bm=8 bn=8 tm=1 tn=4"]
     assert row["warnings"] == ["the tensor cores fail the probe, so this kernel is not used"]

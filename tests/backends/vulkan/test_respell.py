@@ -11,14 +11,18 @@ from anygemm.backends import wgsl
 from anygemm.backends.gpu import copies, groups
 from anygemm.backends.gpu.families.direct import Direct
 from anygemm.backends.gpu.families.lanes import Lanes
+from anygemm.backends.gpu.families.select import Merge, Select
+from anygemm.backends.gpu.launch import Kernel
 from anygemm.backends.gpu.mode import Choice, Target
 from anygemm.backends.gpu.planner import plan_product
 from anygemm.backends.vulkan import compiler
 from anygemm.backends.vulkan.respell import respell
-from anygemm.backends.wgsl import profiles, shaders
+from anygemm.backends.wgsl import formulas, profiles, shaders
 from anygemm.core.layout import Layout
 from anygemm.core.problem import Numerics, describe
 from anygemm.core.quantised import ENCODINGS
+from anygemm.formulas import arrays
+from anygemm.runtime import rows
 from tests.support import spirv
 from tests.support.adapters import unopened
 
@@ -122,7 +126,17 @@ def chosen_by_tables():
     return list(dict.fromkeys(found))
 
 
-KERNELS = chosen_by_tables()
+def between_products():
+    x, line = Layout.dense("float32", (8, 4096)), Layout.dense("float32", (4096,))
+    signs = x, float, float, line, line, x
+    norm = formulas.plan(rows._job(arrays.norm(True, True, True), signs, (1,), frozenset()))
+    take = copies.plan_take(x, Layout.dense("int32", (8,)), x)
+    selects = [Select("float32", 512, 256, it, True) for it in ("matrix", "marks", "lists")]
+    found = [plan.launches[0].kernel for plan in (norm, take)]
+    return found + [Kernel(config) for config in (*selects, Merge("float32"))]
+
+
+KERNELS = chosen_by_tables() + between_products()
 
 
 def test_no_template_is_left_out():
