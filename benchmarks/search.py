@@ -41,7 +41,7 @@ def milliseconds(work, wait):
         return (time.perf_counter() - start) * 1e3 / calls
 
     loop(1)
-    calls = min(max(round(20 / loop(1)), 1), 100)
+    calls = min(max(round(100 / loop(1)), 3), 100)
     return statistics.median(loop(calls) for _ in range(5))
 
 
