@@ -78,7 +78,7 @@ def _compute(
     try:
         if corpus.quantised and not MODES[mode].quantised:
             raise ValueError(f'{mode} mode takes no quantised corpus; use mode="exact"')
-        if k > (count := corpus.hollow().shape[0]):
+        if len(corpus.shape) == 2 and k > (count := corpus.shape[0]):
             raise ValueError(f"-k is {k}, but the corpus has only {count} to choose from")
         needs = needs_of(queries.hollow(), corpus.hollow(), k, metric, mode)
         chosen = Device(discovery.choose(device, None, needs))
