@@ -132,13 +132,9 @@ def _roles(job: Job) -> tuple[str, ...]:
     def role(source: int | str) -> str:
         if isinstance(source, str):
             return source
-        return (
-            "out"
-            if source == len(job.offsets) - 1
-            else "c"
-            if source in job.in_place
-            else next(free)
-        )
+        if job.names[source] == "out":
+            return "out"
+        return "c" if source in job.in_place else next(free)
 
     return tuple(role(place.source) for place in job.rows.program.places)
 
