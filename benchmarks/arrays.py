@@ -76,9 +76,9 @@ def checked(
         expected = peer(*(x.double() for x in theirs)).double()
         found = torch.from_numpy(op(*ours).numpy().astype(np.float64)).cuda()
         unit = 8 * torch.finfo(theirs[0].dtype).eps
-        if not ((found - expected).abs() <= unit * (expected.abs() + expected.abs().median()))[
-            found.isfinite() | (expected.abs() < 6e4)
-        ].all():
+        if not (
+            (found - expected).abs() <= unit * (expected.abs() + expected.abs().median())
+        ).all():
             raise SystemExit(f"{name} is wrong on {device}")
         yield name, partial(op, *ours), partial(peer, *theirs)
 

@@ -75,7 +75,7 @@ def report(name, device, ours, theirs):
     print(f"| {device.id} | {name} | {own:.3f} | {other:.3f} | {other / own:.2f} |", flush=True)
 
 
-def main(devices, report=report):
+def main(devices):
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
     print("| device | work | ms | PyTorch's ms | ratio |")
     torch.manual_seed(0)

@@ -231,7 +231,7 @@ def test_a_memory_map_larger_than_the_device(native, tmp_path):
     native.empty_cache()
     before = native.memory_used()
     with memory.limited(before + (1 << 20)):
-        found = runtime.search(
+        *found, _ = runtime.ranked(
             queries, mapped, 7, "l2", None, native, lambda *_: held.append(native.memory_used())
         )
     check_whole(found, queries, corpus, 7, "l2")
@@ -303,8 +303,8 @@ def test_progress_and_ctrl_c(native, monkeypatch):
             signal.raise_signal(signal.SIGINT)
 
     with pytest.raises(KeyboardInterrupt):
-        runtime.search(queries, corpus, 300, device=native, progress=interrupting)
-    found = runtime.search(queries, corpus, 300, device=native, progress=interrupting)
+        runtime.ranked(queries, corpus, 300, "dot", None, native, interrupting)
+    *found, _ = runtime.ranked(queries, corpus, 300, "dot", None, native, interrupting)
     check_whole(found, queries, corpus, 300)
     assert told == [(20 * n, 20_000) for n in (256, 512, 256, 512, 768, 1000)]
 

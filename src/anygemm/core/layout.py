@@ -175,6 +175,11 @@ def _position(index: Any, size: int) -> int:
     return position % size
 
 
+def next_power(n: int) -> int:
+    """The least power of two that is not below it."""
+    return 1 << max(n - 1, 0).bit_length()
+
+
 def joint_shape(*shapes: Shape) -> Shape | None:
     """What they broadcast to, if they do. Unlike NumPy's, this takes any size and any axes."""
     axes = [{*sizes} - {1} for sizes in zip_longest(*(x[::-1] for x in shapes), fillvalue=1)]

@@ -14,7 +14,7 @@ from ..core.layout import Layout, Shape, joint_shape
 from ..core.modes import MODES
 from ..core.problem import ACTIVATIONS, DEFINED_ACTIVATIONS, Numerics
 from .discovery import HOST, Needs
-from .operands import Operand, is_lazy, is_untyped, take
+from .operands import Operand, is_lazy, is_untyped, take, unpacked
 
 #: The roles of the operands that are multiplied, in any function.
 _FACTORS = ("a", "b", "x", "dtype", "queries", "corpus")
@@ -52,7 +52,7 @@ def check(
 ) -> Call:
     """Every call pays for this, so all that needs no data is worked out in cached functions."""
     second = "x" if gemv else "b"
-    left, right = factors(a, b, second)
+    left, right = factors(a, b, second=second)
     sums = "float32"
     if left.tensor.layout.dtype == "float64" or right.tensor.layout.dtype == "float64":
         sums = "float64"
@@ -70,8 +70,7 @@ def check(
     home: Backend | None = None
     for role, (tensor, placed, packed_for) in given.items():
         if packed_for and (role != "b" or gemv):
-            name = second if role == "b" else role
-            raise TypeError(f"{name} is an ag.Packed, which can only be matmul's b or a corpus")
+            unpacked(given[role], second if role == "b" else role)
         if placed and tensor.backend is not home:
             home = tensor.backend if home is None else home_of(given)
         tensors[role] = tensor
@@ -98,13 +97,13 @@ def check(
     return Call(tensors, target, result, numerics, home, needs, packed, wants_numpy)
 
 
-def factors(a: Any, b: Any, second: str = "b") -> tuple[Operand, Operand]:
+def factors(a: Any, b: Any, first: str = "a", second: str = "b") -> tuple[Operand, Operand]:
     """Python's numbers, and a quantised weight, take the type of the other operand."""
     if is_untyped(a):
         right = take(b, second)
-        left = take(a, "a", right.tensor.layout.dtype)
+        left = take(a, first, right.tensor.layout.dtype)
     else:
-        left = take(a, "a")
+        left = take(a, first)
         right = take(b, second, left.tensor.layout.dtype)
     if right.packed_for and (weight := right.tensor).layout.format.encoding:
         rounded = weight.layout._replace(dtype=left.tensor.layout.dtype)

@@ -36,23 +36,18 @@ class _Band(NamedTuple):
     buffers: dict[str, Any]
 
 
-def search(
+def ranked(
     queries: Any,
     corpus: Any,
     k: int,
-    metric: str = "dot",
-    mode: str | None = None,
-    device: str | Handle | None = None,
+    metric: str,
+    mode: str | None,
+    device: str | Handle | None,
     progress: Progress | None = None,
-) -> tuple[Any, Any]:
-    """The values and the indices, with no shortcut. `progress` is told of the scores so far."""
-    return _search(queries, corpus, k, metric, mode, device, [], progress)[:2]
-
-
-def ranked(
-    queries: Any, corpus: Any, k: int, metric: str, mode: str | None, device: str | Handle | None
 ) -> Found:
-    """`search` as users call it, which a repeated call finds with one lookup."""
+    """`progress` is told of the scores so far. Without it, a repeated call takes one lookup."""
+    if progress:
+        return _search(queries, corpus, k, metric, mode, device, [], progress)
     return selections.repeated(_search, (queries, corpus), (k, metric, mode, device))
 
 
@@ -132,12 +127,8 @@ def _bands(strip: Tensor, first: int, height: int, k: int, terms: metrics.Terms)
 
 
 def _operands(queries: Any, corpus: Any) -> tuple[Operand, Operand]:
-    """Python's numbers take the other operand's type."""
-    if operands.is_untyped(queries):
-        right = operands.take(corpus, "corpus")
-        return operands.take(queries, "queries", right.tensor.layout.dtype), right
-    left = operands.unpacked(operands.take(queries, "queries"), "queries")
-    return left, operands.take(corpus, "corpus", left.tensor.layout.dtype)
+    left, right = arguments.factors(queries, corpus, "queries", "corpus")
+    return operands.unpacked(left, "queries"), right
 
 
 @lru_cache(maxsize=1024)
@@ -159,8 +150,6 @@ def _check(
             f"mode is {mode!r}, but corpus was packed for {packed_for!r}; "
             f"leave mode out, or use ag.pack(corpus.T, mode={mode!r})"
         )
-    if b.format.encoding:
-        b = b._replace(dtype=queries.dtype)
     arguments.check_mode(mode, [("queries", queries.dtype), ("corpus", b.dtype)])
     sizes_of = [x.compact().footprint() for x in (queries, b)]
     flops = 2 * queries.size * b.shape[1]

@@ -28,7 +28,7 @@ from ..core.modes import MODES
 from ..core.problem import Numerics, describe
 from ..device import Device
 from ..runtime import arguments, dispatch
-from ..runtime.search import search
+from ..runtime.search import ranked
 from ..spec import search as searches
 from ..spec import vectors
 from ..spec.vectors import Vector
@@ -247,7 +247,7 @@ def run_searches(backend: Backend, mode: str, outcome: Outcome) -> None:
     """Adds the verdicts on the vectors of `search`."""
 
     def is_right(it: searches.Vector) -> bool:
-        return it.matches(search(*it.operands(), it.k, it.metric, mode, Device(backend)))
+        return it.matches(ranked(*it.operands(), it.k, it.metric, mode, Device(backend))[:2])
 
     for vector in (it for it in searches.load() if it.mode == mode):
         _judge(str(vector), partial(is_right, vector), outcome)

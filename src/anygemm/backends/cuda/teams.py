@@ -5,7 +5,7 @@ import struct
 from typing import NamedTuple
 
 from ...core import templates
-from ...core.layout import ceil_div, round_up
+from ...core.layout import ceil_div, next_power, round_up
 from ...formulas.program import Program
 from ...formulas.rows import Axis, Rows
 
@@ -121,21 +121,16 @@ def _vector(program: Program, axes: list[Axis], fastest: Axis) -> int:
 Arranged = tuple[int, int, int, bool, int]
 
 
-def _power(n: int) -> int:
-    """The least power of two that is not below it."""
-    return 1 << max(n - 1, 0).bit_length()
-
-
 def _flat(count: int, length: int, most: int, busy: int) -> Arranged:
     return 128, 1, most if length >= 2 * most * busy else 1, True, 1
 
 
 def _along(count: int, length: int, most: int, busy: int) -> Arranged:
     # A few rows get as many threads as they can use, since each thread's time is the launch's.
-    unroll = min(most, max(_power(2 * count * length // busy + 1) // 2, ceil_div(length, 1024)))
+    unroll = min(most, max(next_power(2 * count * length // busy + 1) // 2, ceil_div(length, 1024)))
     if 0 < length <= 1024 * unroll:
         team = ceil_div(length, unroll)
-        team = _power(team) if team <= 32 else round_up(team, 32)
+        team = next_power(team) if team <= 32 else round_up(team, 32)
         return team, 128 // team if team <= 32 else 1, ceil_div(length, team), True, 1
     if 512 * count >= busy:
         return 1024, 1, most, False, 1
@@ -144,7 +139,7 @@ def _along(count: int, length: int, most: int, busy: int) -> Arranged:
 
 def _across(count: int, length: int, most: int, busy: int) -> Arranged:
     most = min(most, 4)
-    team = min(_power(ceil_div(busy, count)), _power(ceil_div(length, most)), 64)
+    team = min(next_power(ceil_div(busy, count)), next_power(ceil_div(length, most)), 64)
     slots = max(8, 256 // team)
     if 0 < length <= team * most:
         return team, slots, ceil_div(length, team), True, 1

@@ -12,7 +12,7 @@ from itertools import count
 from typing import Any, NamedTuple
 
 from ...core.dtypes import ITEMSIZE
-from ...core.layout import Layout, ceil_div, round_up
+from ...core.layout import Layout, ceil_div, next_power, round_up
 from ...core.problem import Problem
 from ...core.selection import Selection, growing, spans
 from . import family
@@ -70,7 +70,7 @@ class _Planner:
         most = min(1 << fitting.bit_length() - 1, _MOST_ROOM)
         #: Whether a list fits in workgroup memory, with room for as many newcomers.
         self.is_short = 2 * selection.k <= most
-        self.room = min(max(1 << (4 * selection.k - 1).bit_length(), 128), most)
+        self.room = min(max(next_power(4 * selection.k), 128), most)
         scores = selection.scores
         # With a long K the scores take no time to store, and its parts need the spare bindings.
         brief = isinstance(scores, Problem) and 0 < scores.k <= family.MOST_TRIPS

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...core.backend import CannotTake
 from ...core.formats import STRIDED
-from ...core.layout import ceil_div
+from ...core.layout import ceil_div, next_power
 from ...formulas.program import Program
 from ...formulas.rows import Axis, Job
 from ..gpu.family import Access, Config, Field, Workgroup
@@ -147,14 +147,14 @@ def _along(count: int, length: int) -> Arranged:
     # A short row's time goes to the steps that it has once, so it gets few threads. A long row's
     # goes to waiting for those steps, which more rows in flight can hide, so it gets few registers.
     batch = min(_HELD if length <= THREADS else 4, max(count * length // _BUSY, 1))
-    team = min(max(_power(ceil_div(length, batch)), min(8, _power(length))), THREADS)
+    team = min(max(next_power(ceil_div(length, batch)), min(8, next_power(length))), THREADS)
     if length <= team * _HELD:
         return team, ceil_div(length, team), True, 1
     return team, 4, False, _parts(count, length, team, 4)
 
 
 def _across(count: int, length: int) -> Arranged:
-    team = min(_power(ceil_div(_BUSY, count)), _power(ceil_div(length, 2)), 16)
+    team = min(next_power(ceil_div(_BUSY, count)), next_power(ceil_div(length, 2)), 16)
     return team, 2, False, _parts(count, length, team, 2)
 
 
@@ -162,8 +162,3 @@ def _parts(count: int, length: int, team: int, batch: int) -> int:
     batches, groups = ceil_div(length, team * batch), ceil_div(count * team, THREADS)
     busy = min(2 * _BUSY // (groups * THREADS), batches // 4, 4 * team)
     return max(busy, ceil_div(batches, _TRIPS), 1)
-
-
-def _power(n: int) -> int:
-    """The least power of two that is not below it."""
-    return 1 << max(n - 1, 0).bit_length()

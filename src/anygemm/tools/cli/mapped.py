@@ -21,7 +21,7 @@ from ...device import Device
 from ...runtime import dispatch
 from ...runtime.arguments import Call
 from ...runtime.operands import Operand
-from ...runtime.search import search as search_part
+from ...runtime.search import ranked
 from ...runtime.streaming import LARGEST_BUDGET, Progress
 
 _WINDOW = 4 << 20
@@ -98,8 +98,8 @@ def search(
         def report(done: int, total: int, top: int = top, height: int = len(rows)) -> None:
             progress(top * total + height * done, count * total)
 
-        found = search_part(rows, vectors, k, metric, mode, device, report)
-        for x, whole in zip(found[::-1], lists, strict=True):
+        scores, indices, _ = ranked(rows, vectors, k, metric, mode, device, report)
+        for x, whole in zip((indices, scores), lists, strict=True):
             copy_into(np.asarray(wrap(x)), whole[top : top + step])
 
 

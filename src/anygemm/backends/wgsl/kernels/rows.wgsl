@@ -179,16 +179,8 @@ fold{{ x.number }} = {{ kinds[folds.index(x)] }}_join(fold{{ x.number }}, board{
 {% endmacro %}
 {% macro post(pass) %}{% for x in pass.folds %}board{{ x.number }}[thread] = fold{{ x.number }};{{ "" if loop.last else "\n" }}{% endfor %}{% endmacro %}
 {% macro partial(x, part) %}guard[({{ folds.index(x) }}u * p.rows + number) * p.parts + {{ part }}]{% endmacro %}
-@compute @workgroup_size(THREADS)
-fn main(
-    @builtin(workgroup_id) group: vec3u,
-    @builtin(num_workgroups) grid: vec3u,
-    @builtin(local_invocation_index) thread: u32,
-) {
-    let index = group_index(group, grid);
-    if index >= p.tiles {
-        return;
-    }
+{# A row is no tile, so there is none to locate. #}
+{% with operands = none %}{% include "include/entry.wgsl" %}{% endwith %}
     let slot = thread {{ "%% %du" % SLOTS if config.across else "/ %du" % TEAM }};
     let lane = thread {{ "/ %du" % SLOTS if config.across else "%% %du" % TEAM }};
 {% if config.split %}
